@@ -1,0 +1,1 @@
+"""Measures how fast machines train neural networks."""

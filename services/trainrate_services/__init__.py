@@ -1,0 +1,1 @@
+"""The worker, the coordinator, the command line and the workloads."""
