@@ -1,0 +1,1 @@
+"""Training loops as a tutorial would write them: correct, plain and untuned."""

@@ -1,0 +1,106 @@
+"""What a workload declares about itself, and how a request turns that into settings."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Generic, TypeVar
+
+from trainrate.errors import UsageError, unknown_name
+from trainrate.spec.params import Field, fields_of, json_values
+from trainrate.spec.training import Training
+
+P = TypeVar("P")
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A figure that training should improve."""
+
+    metric: str
+    _: KW_ONLY
+    higher_is_better: bool = False
+
+
+@dataclass(frozen=True)
+class Preset(Generic[P]):
+    """A preset that changes the harness's parameters as well as the workload's own."""
+
+    params: P
+    training: Training | None = None
+
+
+@dataclass(frozen=True)
+class Spec(Generic[P]):
+    """A workload's description. The defaults of `params` are its `standard` preset."""
+
+    params: type[P]
+    _: KW_ONLY
+    summary: str
+    unit: str
+    revision: int = 1
+    presets: Mapping[str, P | Preset[P]] = dataclasses.field(default_factory=dict)
+    #: The dataset formats that it reads through `ctx.data`; None if it reads none.
+    data: str | None = "any"
+    #: Its defaults for the harness's parameters; None if it trains no model.
+    training: Training | None = dataclasses.field(default_factory=Training)
+    #: The step metric that shows it learning.
+    learns: Goal | None = Goal("loss")
+    #: The main figure of its `ctx.evaluator`.
+    quality: Goal | None = None
+    #: Whether one process drives all of a job's devices, as DataParallel does.
+    one_process: Callable[[P], bool] = lambda _: False
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A workload's parameters and the harness's, which users see as one list."""
+
+    params: Any
+    training: Training | None
+
+    def json(self) -> dict[str, Any]:
+        harness = json_values(self.training) if self.training else {}
+        return harness | json_values(self.params)
+
+
+def preset_names(spec: Spec[Any]) -> list[str]:
+    return ["standard", *(name for name in spec.presets if name != "standard")]
+
+
+def all_fields(spec: Spec[Any]) -> dict[str, Field]:
+    """Every parameter. Where names collide the workload's own wins, so the harness can grow."""
+    own = fields_of(spec.params)
+    harness = fields_of(Training) if spec.training else {}
+    return own | {name: field for name, field in harness.items() if name not in own}
+
+
+def resolve(spec: Spec[Any], preset: str, changes: Mapping[str, object]) -> Settings:
+    """Apply changes, given as JSON values or text, to a preset."""
+    if preset not in preset_names(spec):
+        raise unknown_name("preset", preset, preset_names(spec))
+    base = spec.presets[preset] if preset in spec.presets else spec.params()
+    if not isinstance(base, Preset):
+        base = Preset(base)
+    fields = all_fields(spec)
+    own: dict[str, Any] = {}
+    harness: dict[str, Any] = {}
+    for name, value in changes.items():
+        if name not in fields:
+            raise unknown_name("parameter", name, fields)
+        (own if name in fields_of(spec.params) else harness)[name] = fields[name].parse(value)
+    try:
+        params = dataclasses.replace(base.params, **own)
+    except ValueError as error:  # from the dataclass's own __post_init__
+        raise UsageError(str(error)) from None
+    training = base.training or spec.training
+    return Settings(params, dataclasses.replace(training, **harness) if training else None)
+
+
+def ineffective(spec: Spec[Any], settings: Settings, changes: Mapping[str, object]) -> list[str]:
+    """A notice for each change that the other parameters leave without effect."""
+    fields, values = all_fields(spec), settings.json()
+    return [
+        f"{name} has no effect unless {fields[name].when_in_words}."
+        for name in changes
+        if not fields[name].applies(values)
+    ]

@@ -1,0 +1,44 @@
+"""The parameters that the harness adds to every workload that trains a model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from trainrate.spec.params import param
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    precision: Literal["fp32", "tf32", "bf16", "fp16"] = param(
+        "fp32", "Arithmetic; fp32 turns TF32 off, and bf16 and fp16 are mixed precision"
+    )
+    loss_scale: float = param(
+        0.0, "Static loss scale; 0 scales dynamically", min=0, when={"precision": "fp16"}
+    )
+    compile: bool = param(False, "Run the models through torch.compile")
+    accumulation_steps: int = param(1, "Backward passes for each optimizer step", min=1)
+    max_grad_norm: float = param(0.0, "Clip the gradients to this norm; 0 does not clip", min=0)
+    lr_warmup_steps: int = param(0, "Steps over which the learning rate rises from zero", min=0)
+    lr_schedule: Literal["constant", "step", "cosine", "polynomial", "plateau"] = param(
+        "constant", "How the learning rate decays after its warm-up"
+    )
+    lr_decay_steps: int = param(
+        10_000,
+        "Steps between decays (step), or until the rate is zero (cosine, polynomial)",
+        min=1,
+        when={"lr_schedule": ("step", "cosine", "polynomial")},
+    )
+    lr_decay_factor: float = param(
+        0.1,
+        "What each decay multiplies the learning rate by",
+        min=0,
+        max=1,
+        when={"lr_schedule": ("step", "plateau")},
+    )
+    lr_decay_power: float = param(
+        1.0, "Power of the decay; 1 is linear", min=0, when={"lr_schedule": "polynomial"}
+    )
+    check_every: int = param(
+        1000, "Steps between the untimed checks for a plateau and for the best checkpoint", min=1
+    )
+    checkpoint: Path | None = param(None, "Start from the weights in this safetensors file")

@@ -1,0 +1,216 @@
+"""All that a workload needs from the harness."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, Dataset
+
+from trainrate.errors import BadData, Unsupported
+from trainrate.job import Job
+from trainrate.spec import Training
+from trainrate.timing import Timer, steady_rate
+from trainrate.training import checkpoints
+from trainrate.training.batching import Shuffle, move
+from trainrate.training.devices import torch_device
+from trainrate.training.precision import autocaster
+from trainrate.training.schedule import Schedule
+from trainrate.training.updater import Updater
+
+T = TypeVar("T")
+Evaluator = Callable[[], Mapping[str, float]]
+
+
+@dataclass(slots=True)
+class Step:
+    """One training step: the items that it processed, and metrics such as a detached loss."""
+
+    items: float
+    metrics: Mapping[str, Tensor | float] = field(default_factory=dict)
+
+
+@dataclass
+class Ledger:
+    """What a workload has handed to its Context, kept for the harness."""
+
+    schedule: Schedule
+    #: Those with something to train, without their wrappers.
+    models: list[nn.Module] = field(default_factory=list)
+    evaluator: Evaluator | None = None
+    finishers: list[Callable[[], None]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    data_was_read: bool = False
+    #: Called once, at the first batch or forward pass: the end of the workload's set-up.
+    on_training_start: Callable[[], None] | None = None
+
+    def note_training(self) -> None:
+        if callback := self.on_training_start:
+            self.on_training_start = None
+            callback()
+
+
+class Context:
+    """The harness's side of `train(params, ctx)`. Only the harness creates one."""
+
+    def __init__(self, job: Job, training: Training, timer: Timer, ledger: Ledger) -> None:
+        #: Every device of this process: more than one only with `Spec.one_process`.
+        self.devices = [torch_device(name) for name in job.devices]
+        self.device = self.devices[0]
+        #: The same on every rank. torch, NumPy and `random` are seeded with it already.
+        self.seed = job.seed
+        #: This process's place among those that train one model together, and their number.
+        self.rank, self.team_size = job.rank, job.team_size
+        self._job = job
+        self._training = training
+        self._timer = timer
+        self._ledger = ledger
+        self._autocast = autocaster(training.precision, self.device)
+        self._replicas: list[DistributedDataParallel] = []
+        self._updaters: dict[torch.optim.Optimizer, Updater] = {}
+
+    @property
+    def data(self) -> Path | None:
+        """The dataset that the user named; None calls for synthetic data."""
+        self._ledger.data_was_read = True
+        return Path(self._job.data) if self._job.data else None
+
+    @property
+    def rank_seed(self) -> int:
+        """A seed for what must differ between ranks, such as environments."""
+        return (self.seed + 1_000_003 * self.rank) % 2**32
+
+    @property
+    def rate(self) -> float | None:
+        """The rate measured so far; None during the warm-up."""
+        windows = self._timer.windows
+        return None if all(window.warmup for window in windows) else steady_rate(windows)
+
+    def prepare(self, model: nn.Module, *, unused_parameters: bool = False) -> nn.Module:
+        """Move a model to the device, load its checkpoint, and wrap it for DDP and compilation.
+
+        Train through what this returns. `model` shares its weights, and keeps its own methods.
+        Set `unused_parameters` if a forward pass may leave some parameters without a gradient.
+        """
+        model.to(self.device)
+        if any(parameter.requires_grad for parameter in model.parameters()):
+            if self._training.checkpoint:
+                checkpoints.load(model, len(self._ledger.models), self._training.checkpoint)
+            self._ledger.models.append(model)
+            if self.team_size > 1:
+                model = self._replicate(model, unused_parameters)
+        if len(self.devices) > 1:
+            if self.device.type not in ("cuda", "xpu"):
+                raise Unsupported("DataParallel needs GPUs. Use DDP on other devices.")
+            model = nn.DataParallel(model, [device.index for device in self.devices])
+        return cast(nn.Module, torch.compile(model)) if self._training.compile else model
+
+    def batches(self, source: Iterable[T]) -> Iterator[T]:
+        """Go through `source` again and again, on the device. Waiting here is data wait."""
+        self._ledger.note_training()
+        timer, clock = self._timer, self._timer.clock
+        on_host = self.device.type == "cpu"
+        asked = clock()
+        while True:
+            empty = True
+            for batch in source:
+                timer.data_wait += clock() - asked
+                empty = False
+                yield batch if on_host else move(batch, self.device)
+                asked = clock()
+            if empty:
+                raise BadData(
+                    self._job.data or "The training data",
+                    "gave no batch. It must hold at least one, and be iterable more than once.",
+                )
+
+    def shuffled(self, *tensors: Tensor, batch_size: int) -> Iterator[tuple[Tensor, ...]]:
+        """Keep a dataset on the device, and draw this rank's shuffled batches from it."""
+        resident = [tensor.to(self.device) for tensor in tensors]
+        return (
+            tuple([tensor.index_select(0, rows) for tensor in resident])
+            for rows in self._shuffle(len(tensors[0]), batch_size).indices(self.device)
+        )
+
+    def loader(
+        self,
+        dataset: Dataset[Any],
+        *,
+        batch_size: int,
+        workers: int,
+        collate: Callable[[list[Any]], Any] | None = None,
+    ) -> DataLoader[Any]:
+        """Load this rank's shuffled batches in `workers` processes, or with 0 in this one."""
+        # torch would print this advice; the result carries it instead.
+        warnings.filterwarnings("ignore", "This DataLoader will create")
+        if workers > len(self._job.cores) > 0:
+            self.warn(f"{workers} loader workers share {len(self._job.cores)} cores.")
+        return DataLoader(
+            dataset,
+            batch_sampler=self._shuffle(len(cast(Sized, dataset)), batch_size),
+            num_workers=workers,
+            collate_fn=collate,
+            pin_memory=self.device.type in ("cuda", "xpu"),
+            generator=torch.Generator().manual_seed(self.rank_seed),
+            multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
+        )
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        """Wrap the forward pass and the loss in this. Never yield inside it."""
+        self._ledger.note_training()
+        return self._autocast()
+
+    def update(self, optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+        """Run the backward pass and, once enough have accumulated, the optimizer."""
+        if (updater := self._updaters.get(optimizer)) is None:
+            updater = self._updaters[optimizer] = Updater(
+                optimizer, self._training, self._ledger.schedule, self.device, self._replicas
+            )
+        updater.update(loss, alone=len(self._updaters) == 1)
+
+    def evaluator(self, function: Evaluator) -> Evaluator:
+        """Register what computes the quality figures on held-out data.
+
+        It runs untimed and on rank 0 alone, without gradients and with the models in eval mode.
+        """
+        self._ledger.evaluator = function
+        return function
+
+    def finisher(self, function: Callable[[], None]) -> Callable[[], None]:
+        """Register work for after the measurement, such as an export. It runs as `evaluator`."""
+        self._ledger.finishers.append(function)
+        return function
+
+    def file(self, name: str) -> Path:
+        """Where to write a file that the result should list."""
+        folder = Path(self._job.files)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder / name
+
+    def warn(self, message: str) -> None:
+        """Add a reason to doubt the result."""
+        if message not in self._ledger.warnings:
+            self._ledger.warnings.append(message)
+
+    def _replicate(self, model: nn.Module, unused_parameters: bool) -> DistributedDataParallel:
+        # Without buffer broadcasts a forward pass is local, so rank 0 can evaluate alone.
+        replica = DistributedDataParallel(
+            model,
+            device_ids=None if self.device.type == "cpu" else [self.device],
+            broadcast_buffers=False,
+            find_unused_parameters=unused_parameters,
+        )
+        replica.require_backward_grad_sync = self._training.accumulation_steps == 1
+        self._replicas.append(replica)
+        return replica
+
+    def _shuffle(self, count: int, batch_size: int) -> Shuffle:
+        if count < batch_size * self.team_size:
+            self.warn(f"The data has {count} items, so every batch is smaller than {batch_size}.")
+        return Shuffle(count, batch_size, self.seed, self.rank, self.team_size)

@@ -1,0 +1,88 @@
+"""Accelerators of every make, through `torch.accelerator`.
+
+Run as a module, it prints the machine's accelerators, for processes that do not import torch.
+"""
+
+import json
+import os
+import platform
+from importlib.metadata import version
+
+import psutil
+import torch
+from google.protobuf.json_format import MessageToDict
+
+from trainrate.hardware.cpu import allowed_cores, cpu_model
+from trainrate.hardware.nvidia import driver_version
+from trainrate.v1.result_pb2 import Device, Software
+
+_SPEED_VARIABLES = (
+    *("MALLOC_", "OMP_", "MKL_", "KMP_", "ONEDNN_", "NCCL_", "GLOO_", "CUBLAS_", "CUDNN_"),
+    *("CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING", "NVIDIA_TF32_OVERRIDE", "LD_PRELOAD"),
+    *("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
+)
+
+
+def accelerator_names() -> list[str]:
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if accelerator is None:
+        return []
+    if accelerator.type == "mps":
+        return ["mps"]
+    return [f"{accelerator.type}:{index}" for index in range(torch.accelerator.device_count())]
+
+
+def torch_device(name: str) -> torch.device:
+    """`cpu:N` names a set of cores, which torch knows nothing of."""
+    return torch.device("cpu" if name.startswith("cpu") else name)
+
+
+def select(device: torch.device) -> None:
+    if device.index is not None:
+        torch.accelerator.set_device_index(device.index)
+
+
+def wait_for(devices: list[torch.device]) -> None:
+    for device in devices:
+        if device.type != "cpu":
+            torch.accelerator.synchronize(device.index)
+
+
+def identify(name: str) -> Device:
+    device = torch_device(name)
+    identity = Device(name=name, cores=allowed_cores())
+    if device.type in ("cpu", "mps"):
+        identity.model = cpu_model()
+        identity.memory_bytes = psutil.virtual_memory().total
+        return identity
+    properties = torch.get_device_module(device).get_device_properties(device)
+    identity.model = properties.name
+    identity.memory_bytes = properties.total_memory
+    if uuid := str(getattr(properties, "uuid", "")):
+        identity.uuid = f"GPU-{uuid}" if torch.version.cuda else uuid
+    if hasattr(properties, "pci_bus_id"):
+        identity.pci_address = (
+            f"{properties.pci_domain_id:04x}:{properties.pci_bus_id:02x}:"
+            f"{properties.pci_device_id:02x}.0"
+        )
+    return identity
+
+
+def software() -> Software:
+    return Software(
+        trainrate=version("trainrate"),
+        driver=driver_version(),
+        cuda=torch.version.cuda or "",
+        rocm=torch.version.hip or "",
+        torch=torch.__version__,
+        python=platform.python_version(),
+        platform=platform.platform(),
+        threads=torch.get_num_threads(),
+        environment={
+            name: value for name, value in os.environ.items() if name.startswith(_SPEED_VARIABLES)
+        },
+    )
+
+
+if __name__ == "__main__":
+    print(json.dumps([MessageToDict(identify(name)) for name in accelerator_names()]))

@@ -1,0 +1,100 @@
+"""The untimed work on a model: evaluating it, noticing a plateau, and keeping checkpoints."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from trainrate.errors import Unsupported
+from trainrate.job import Job
+from trainrate.spec import Spec, Training
+from trainrate.training import checkpoints
+from trainrate.training.context import Context, Ledger
+from trainrate.training.team import Team
+
+
+class Judge:
+    def __init__(
+        self,
+        job: Job,
+        spec: Spec[Any],
+        training: Training,
+        ctx: Context,
+        ledger: Ledger,
+        team: Team | None,
+    ) -> None:
+        self._job = job
+        self._spec = spec
+        self._ctx = ctx
+        self._ledger = ledger
+        self._team = team
+        self._lowest_cost = math.inf
+        needed = job.save_checkpoints or training.lr_schedule == "plateau"
+        #: Steps between calls of `check`.
+        self.interval = training.check_every if needed else math.inf
+
+    def check(self, metrics: Mapping[str, float]) -> None:
+        """Keep the weights if they are the best so far, and else count a plateau."""
+        improved = self._job.rank == 0 and self._keep_if_best(self._evaluate(), metrics)
+        if self._team:
+            improved = bool(self._team.first_rank_says(improved))
+        if not improved:
+            self._ledger.schedule.plateaus += 1
+
+    def finish(self, metrics: Mapping[str, float]) -> dict[str, float]:
+        """Write the job's files, and return its quality figures if they were asked for."""
+        job = self._job
+        if job.rank > 0:
+            return {}
+        quality = self._evaluate() if job.evaluate or job.save_checkpoints else {}
+        if job.evaluate and not quality:
+            self._ctx.warn("The workload has no quality figure, so nothing was evaluated.")
+        if job.save_checkpoints and self._ledger.models:
+            self._keep_if_best(quality, metrics)
+            checkpoints.save(self._ledger.models, self._ctx.file("last.safetensors"))
+        for finisher in self._ledger.finishers:
+            with self._inference():
+                finisher()
+        return quality if job.evaluate else {}
+
+    def _evaluate(self) -> dict[str, float]:
+        if not self._ledger.evaluator:
+            return {}
+        with self._inference():
+            return {name: float(value) for name, value in self._ledger.evaluator().items()}
+
+    def _keep_if_best(self, quality: Mapping[str, float], metrics: Mapping[str, float]) -> bool:
+        goal, figures = self._spec.quality, quality
+        if not goal:
+            goal, figures = self._spec.learns, metrics
+        if not goal:
+            raise Unsupported("To tell better from worse, the Spec needs `quality` or `learns`.")
+        if goal.metric not in figures:  # such as a return, before any episode has ended
+            return True
+        cost = figures[goal.metric] * (-1 if goal.higher_is_better else 1)
+        if not cost < self._lowest_cost:
+            return False
+        self._lowest_cost = cost
+        if self._job.save_checkpoints:
+            checkpoints.save(self._ledger.models, self._ctx.file("best.safetensors"))
+        return True
+
+    @contextmanager
+    def _inference(self) -> Iterator[None]:
+        """Eval mode, which leaves training as it was: its modes, random numbers and graphs."""
+        modes = [(part, part.training) for model in self._ledger.models for part in model.modules()]
+        for model in self._ledger.models:
+            model.eval()
+        device = self._ctx.device
+        accelerators = [] if device.type == "cpu" else [device]
+        with (
+            torch.no_grad(),
+            torch.random.fork_rng(accelerators, device_type=device.type),
+            torch.compiler.set_stance("force_eager"),
+        ):
+            torch.manual_seed(self._job.seed)
+            yield
+        for part, mode in modes:
+            part.training = mode

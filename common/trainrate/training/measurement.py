@@ -1,0 +1,189 @@
+"""Runs a workload's steps under the timer, and fills in a result."""
+
+import math
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+
+from trainrate.data.fingerprint import file_fingerprint, recipe_fingerprint
+from trainrate.errors import Diverged, JobError, Unsupported
+from trainrate.job import Job, Link
+from trainrate.spec import Training
+from trainrate.spec.spec import resolve
+from trainrate.spec.workload import Workload
+from trainrate.timing import Limits, Timer, steady_rate
+from trainrate.training import devices
+from trainrate.training.compile_watch import watch_compilation
+from trainrate.training.context import Context, Ledger, Step
+from trainrate.training.judge import Judge
+from trainrate.training.metrics import RecentMetrics
+from trainrate.training.precision import set_precision
+from trainrate.training.schedule import Schedule
+from trainrate.training.team import Team
+from trainrate.v1.result_pb2 import Result
+
+Train = Callable[[Any, Context], Iterator[Step]]
+
+
+class Measurement:
+    """One job in this process. `result` holds what is known so far, even after a failure."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        job: Job,
+        link: Link,
+        clock: Callable[[], float] = time.perf_counter,
+    ) -> None:
+        self.result = Result()
+        self._workload = workload
+        self._job = job
+        self._link = link
+        self._clock = clock
+        self._recent = RecentMetrics()
+        settings = resolve(workload.spec, job.preset, job.params)
+        self._params = settings.params
+        self._training = settings.training or Training()
+        self._ledger = Ledger(Schedule(self._training))
+
+    def run(self, train: Train) -> None:
+        job, ledger = self._job, self._ledger
+        self._set_up()
+        judge = Judge(job, self._workload.spec, self._training, self._ctx, ledger, self._team)
+        with ExitStack() as stack:
+            if self._training.compile:
+                stack.enter_context(watch_compilation(self._timer, self.result.times))
+            steps = train(self._params, self._ctx)
+            if not isinstance(steps, Iterator):
+                raise JobError("train() must be a generator that yields a Step after each step.")
+            stack.callback(getattr(steps, "close", lambda: None))
+            self._take_first_step(steps)
+            self._measure(steps, judge)
+            self._summarize()
+            self._keep_load(steps)
+            quality = judge.finish(self.result.metrics)
+        self.result.quality.update(self._finite(quality, "The quality figure"))
+        self.result.warnings.extend(ledger.warnings)
+        if self._team:
+            self._team.barrier()  # a rank that left early would look dead to the others
+
+    def _set_up(self) -> None:
+        job, result = self._job, self.result
+        used = [devices.torch_device(name) for name in job.devices]
+        devices.select(used[0])
+        torch.set_num_threads(job.threads)
+        torch.backends.cudnn.benchmark = True
+        result.devices.extend(devices.identify(name) for name in job.devices)
+        result.software.CopyFrom(devices.software())
+        result.data.source = job.data or "synthetic"
+        result.data.fingerprint = (
+            file_fingerprint(Path(job.data))
+            if job.data
+            else recipe_fingerprint(self._workload.name, self._workload.spec.revision, job.seed)
+        )
+        self._ledger.warnings += set_precision(self._training.precision, used[0])
+        self._team = Team(job, used[0]) if job.team_size > 1 else None
+        self._timer = Timer(
+            Limits(**job.limits),
+            clock=self._clock,
+            wait_for_device=lambda: devices.wait_for(used),
+            merge=self._team.merge if self._team else None,
+        )
+        self._ctx = Context(job, self._training, self._timer, self._ledger)
+        _seed(job.seed)
+
+    def _take_first_step(self, steps: Iterator[Step]) -> None:
+        self._end_set_up()
+        self._ledger.on_training_start = self._end_set_up
+        step = next(steps, None)
+        self._ledger.on_training_start = None
+        if not isinstance(step, Step):
+            raise JobError(f"train() must yield a Step after each step, and gave {step!r}.")
+        if self._job.data and not self._ledger.data_was_read:
+            raise Unsupported("The workload never read ctx.data. Run it without a dataset.")
+        self._ledger.schedule.step = 1
+        self._recent.append(step.metrics)
+        self._timer.add_step(step.items)
+        self._close_window(1)
+        with self._timer.paused():
+            if self._job.rank > 0:
+                _seed(self._ctx.rank_seed)  # the same model and data, but noise of its own
+            self._link.wait_for_start()
+
+    def _measure(self, steps: Iterator[Step], judge: Judge) -> None:
+        timer, schedule = self._timer, self._ledger.schedule
+        add_step, remember = timer.add_step, self._recent.append
+        closed_at = schedule.step
+        check_at = max(judge.interval, 2)
+        if timer.progress >= 1:
+            return
+        for step in steps:
+            schedule.step += 1
+            remember(step.metrics)
+            if add_step(step.items) or schedule.step >= check_at:
+                metrics = self._close_window(schedule.step - closed_at)
+                closed_at = schedule.step
+                if timer.progress >= 1:
+                    return
+                if schedule.step >= check_at:
+                    check_at += judge.interval
+                    with timer.paused():
+                        judge.check(metrics)
+        if schedule.step > closed_at:
+            self._close_window(schedule.step - closed_at)
+
+    def _close_window(self, steps: int) -> dict[str, float]:
+        read_means = self._recent.queue_means(steps)
+        window = self._timer.close_window()
+        means = read_means()
+        window.metrics.update(self._finite(means, "The metric"))
+        self._link.report(window, self._timer.progress)
+        for name, value in means.items():
+            if name.endswith("loss") and not math.isfinite(value):
+                raise Diverged(
+                    f"The {name} is {value} by step {self._ledger.schedule.step}. Lower the "
+                    "learning rate or use a wider precision; if neither helps, suspect the device."
+                )
+        return dict(window.metrics)
+
+    def _summarize(self) -> None:
+        result, windows = self.result, self._timer.windows
+        if warning := self._timer.settle():
+            self._ctx.warn(warning)
+        result.windows.extend(windows)
+        result.rate.value = steady_rate(windows)
+        result.times.warmup = sum(window.seconds for window in windows if window.warmup)
+        result.times.measured = sum(window.seconds for window in windows if not window.warmup)
+        result.times.data_wait = sum(window.data_wait for window in windows if not window.warmup)
+        read_means = self._recent.queue_means(max(1, self._ledger.schedule.step // 4))
+        devices.wait_for(self._ctx.devices)
+        result.metrics.update(self._finite(read_means(), "The metric"))
+
+    def _keep_load(self, steps: Iterator[Step]) -> None:
+        """Go on working, so that the devices still being measured do not get a quieter machine."""
+        self._link.announce_measured()
+        while self._job.has_peers and not self._link.all_measured() and next(steps, None):
+            self._ledger.schedule.step += 1
+
+    def _end_set_up(self) -> None:
+        self._timer.restart_window()
+        self.result.times.setup = time.time() - psutil.Process().create_time()
+
+    def _finite(self, figures: dict[str, float], kind: str) -> dict[str, float]:
+        for name, value in figures.items():
+            if not math.isfinite(value):
+                self._ctx.warn(f"{kind} {name} was {value}, and is left out.")
+        return {name: value for name, value in figures.items() if math.isfinite(value)}
+
+
+def _seed(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)

@@ -1,0 +1,53 @@
+"""The four precisions, and which devices have them."""
+
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+
+from trainrate.errors import Unsupported
+
+_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def set_precision(precision: str, device: torch.device) -> list[str]:
+    """Set torch's switches, and return any warnings."""
+    if not _is_supported(precision, device):
+        raise Unsupported(f"{device} has no {precision} arithmetic. Choose another precision.")
+    # These older switches are the ones that Inductor reads. cuDNN's is on by default.
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    torch.backends.cudnn.allow_tf32 = precision == "tf32"
+    emulated = device.type == "cpu" and precision in _HALF_TYPES and not _onednn_has(precision)
+    # oneDNN's recurrent layers crash on a type that the CPU lacks.
+    torch.backends.mkldnn.enabled = not emulated  # type: ignore[assignment]
+    if emulated:
+        return [
+            f"This CPU has no {precision} instructions, so it converts every value in software."
+        ]
+    return []
+
+
+def autocaster(precision: str, device: torch.device) -> Callable[[], AbstractContextManager[Any]]:
+    if precision not in _HALF_TYPES:
+        return nullcontext
+    return functools.partial(torch.autocast, device.type, _HALF_TYPES[precision])
+
+
+def _is_supported(precision: str, device: torch.device) -> bool:
+    match precision, device.type:
+        case "tf32", "cuda":
+            return torch.cuda.is_tf32_supported()
+        case "tf32", _:
+            return False
+        case "bf16", "cuda" | "xpu":
+            module = torch.get_device_module(device)
+            return bool(module.is_bf16_supported(including_emulation=False))
+    return True
+
+
+def _onednn_has(precision: str) -> bool:
+    return torch.backends.mkldnn.is_available() and bool(
+        getattr(torch.ops.mkldnn, f"_is_mkldnn_{precision}_supported")()
+    )

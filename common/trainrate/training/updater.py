@@ -1,0 +1,70 @@
+"""One optimizer's share of a step: scale, backward, accumulate, clip, step."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from trainrate.spec import Training
+from trainrate.training.schedule import Schedule
+
+
+class Updater:
+    def __init__(
+        self,
+        optimizer: torch.optim.Optimizer,
+        training: Training,
+        schedule: Schedule,
+        device: torch.device,
+        replicas: Sequence[DistributedDataParallel],
+    ) -> None:
+        self._optimizer = optimizer
+        self._training = training
+        self._schedule = schedule
+        self._base_rates = [group["lr"] for group in optimizer.param_groups]
+        self._parameters: list[Tensor] = [
+            parameter
+            for group in optimizer.param_groups
+            for parameter in group["params"]
+            if parameter.requires_grad
+        ]
+        owned = set(self._parameters)
+        self._replicas = [model for model in replicas if not owned.isdisjoint(model.parameters())]
+        self._scaler = None
+        if training.precision == "fp16":
+            self._scaler = torch.amp.GradScaler(device.type, training.loss_scale or 2.0**16)
+        self._accumulated = 0
+
+    def update(self, loss: Tensor, *, alone: bool) -> None:
+        """Unless it is `alone`, the loss may run through another optimizer's model, as a GAN's."""
+        passes = self._training.accumulation_steps
+        if self._accumulated == 0:
+            # What `zero_grad` does, without its profiler hooks, which tiny models notice.
+            for parameter in self._parameters:
+                parameter.grad = None
+        if passes > 1:
+            loss = loss / passes
+        if self._scaler:
+            loss = self._scaler.scale(loss)
+        loss.backward(inputs=None if alone else self._parameters)
+        self._accumulated = (self._accumulated + 1) % passes
+        for replica in self._replicas:
+            replica.require_backward_grad_sync = self._accumulated == passes - 1
+        if self._accumulated == 0:
+            self._step()
+
+    def _step(self) -> None:
+        optimizer, scaler, training = self._optimizer, self._scaler, self._training
+        if not self._schedule.is_constant:
+            for group, rate in zip(optimizer.param_groups, self._base_rates, strict=True):
+                group["lr"] = rate * self._schedule.factor
+        if training.max_grad_norm:
+            if scaler:
+                scaler.unscale_(optimizer)
+            torch.nn.utils.clip_grad_norm_(self._parameters, training.max_grad_norm)
+        if scaler:
+            scaler.step(optimizer)
+            scaler.update(training.loss_scale or None)
+        else:
+            optimizer.step()

@@ -1,0 +1,20 @@
+from dataclasses import dataclass
+
+from trainrate.spec import Goal, Spec, param
+
+
+@dataclass(frozen=True, kw_only=True)
+class Params:
+    degree: int = param(4, "Highest power of x", min=1, max=16)
+    batch_size: int = param(256, "Samples per step on each device", min=1)
+    lr: float = param(0.01, "SGD step size", min=0)
+
+
+SPEC = Spec(
+    Params,
+    summary="A linear fit to a random polynomial; measures launch overhead",
+    unit="samples",
+    presets={"tiny": Params(lr=0.1)},
+    data=None,
+    quality=Goal("coefficient_error"),
+)

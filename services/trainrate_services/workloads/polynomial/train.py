@@ -1,0 +1,43 @@
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from trainrate.training import Context, Step
+
+from .spec import Params
+
+SAMPLES_AT_ONCE = 2**16
+
+
+def train(params: Params, ctx: Context) -> Iterator[Step]:
+    truth = (5 * torch.randn(params.degree + 1, 1)).to(ctx.device)
+    fit = nn.Linear(params.degree, 1)
+    model = ctx.prepare(fit)
+    optimizer = torch.optim.SGD(model.parameters(), lr=params.lr)
+
+    @ctx.evaluator
+    def evaluate() -> dict[str, float]:
+        learned = torch.cat([fit.bias, fit.weight[0]])
+        figures = {"coefficient_error": (learned - truth[:, 0]).abs().max().item()}
+        for power in range(params.degree + 1):
+            figures[f"learned_x{power}"] = learned[power].item()
+            figures[f"true_x{power}"] = truth[power].item()
+        return figures
+
+    for powers, targets in ctx.batches(fresh_batches(truth, params.batch_size, ctx.rank_seed)):
+        with ctx.autocast():
+            loss = F.smooth_l1_loss(model(powers), targets)
+        ctx.update(optimizer, loss)
+        yield Step(params.batch_size, {"loss": loss.detach()})
+
+
+def fresh_batches(truth: Tensor, batch_size: int, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """New samples for every step, drawn many steps at a time."""
+    generator = torch.Generator(truth.device).manual_seed(seed)
+    steps = max(1, SAMPLES_AT_ONCE // batch_size)
+    while True:
+        x = torch.randn(steps, batch_size, 1, generator=generator, device=truth.device)
+        powers = x.expand(-1, -1, len(truth) - 1).cumprod(2)
+        yield from zip(powers, powers @ truth[1:] + truth[0], strict=True)

@@ -1,0 +1,21 @@
+from dataclasses import dataclass
+
+from trainrate.spec import Goal, Spec, param
+
+
+@dataclass(frozen=True, kw_only=True)
+class Params:
+    batch_size: int = param(128, "Images per step on each device", min=1)
+    lr: float = param(1e-3, "Adam step size", min=0)
+    hidden_size: int = param(400, "Width of the hidden layers", min=1)
+    latent_size: int = param(20, "Dimensions of the code", min=1)
+
+
+SPEC = Spec(
+    Params,
+    summary="Variational autoencoder on 28×28 images",
+    unit="images",
+    presets={"tiny": Params(batch_size=32)},
+    data="MNIST IDX files, gzipped or not",
+    quality=Goal("test_loss"),
+)

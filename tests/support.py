@@ -1,0 +1,123 @@
+"""Runs a workload in the test's own process, through the real harness."""
+
+import dataclasses
+import hashlib
+import itertools
+import os
+import statistics
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import torch
+
+from trainrate.job import Job
+from trainrate.training.measurement import Measurement
+from trainrate.v1.result_pb2 import Result
+from trainrate_services.workloads import builtin_workload
+
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+
+def need(present, reason):
+    """Skip a test whose part is missing, except in CI, where nothing may be."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def sample(name):
+    """A real dataset from the samples' data/ folder."""
+    root = os.environ.get("TRAINRATE_SAMPLES")
+    need(root, "TRAINRATE_SAMPLES does not name the folder of real samples")
+    return Path(root, "data", name).resolve()
+
+
+def fashion_mnist():
+    need(FASHION_MNIST.is_dir(), "Debian's dataset-fashion-mnist is not installed")
+    return FASHION_MNIST
+
+
+class LoneLink:
+    def report(self, window, progress):
+        pass
+
+    def wait_for_start(self):
+        pass
+
+    def announce_measured(self):
+        pass
+
+
+@dataclasses.dataclass
+class Trained:
+    result: Result
+    #: The trainable models that went through ctx.prepare, in order.
+    models: list
+    #: Holds what went through ctx.file, until this object is dropped.
+    folder: tempfile.TemporaryDirectory
+
+    @property
+    def items(self):
+        return [window.items for window in self.result.windows]
+
+    def file(self, name):
+        return Path(self.folder.name, name)
+
+    def series(self, metric="loss"):
+        """A metric at each step that gave it."""
+        return [w.metrics[metric] for w in self.result.windows if metric in w.metrics]
+
+    def change(self, metric="loss"):
+        """The mean of the last quarter of the steps, less that of the first."""
+        values = self.series(metric)
+        quarter = max(1, len(values) // 4)
+        return statistics.fmean(values[-quarter:]) - statistics.fmean(values[:quarter])
+
+    def weights_digest(self):
+        digest = hashlib.sha256()
+        for model in self.models:
+            for tensor in model.state_dict().values():
+                digest.update(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
+        return digest.hexdigest()
+
+
+def train_steps(workload, steps, /, *, preset="tiny", data=None, job=None, train=None, **params):
+    """Take exactly `steps` steps, each in a window of its own.
+
+    `workload` is a name or a Workload, `params` are JSON values, and `job` holds fields of `Job`,
+    such as {"evaluate": True, "seed": 1}.
+    """
+    if isinstance(workload, str):
+        workload = builtin_workload(workload)
+    train = train or workload.import_train()
+    folder = tempfile.TemporaryDirectory()
+    defaults = Job(
+        workload=workload.source,
+        preset=preset,
+        params=params,
+        limits={"sample_duration": 0, "warmup": 0},
+        devices=["cpu"],
+        files=folder.name,
+        data=str(data) if data else None,
+    )
+
+    def bounded(params, ctx):
+        with closing(train(params, ctx)) as generator:
+            yield from itertools.islice(generator, steps)
+            # The last step ends the run, with the generator still open for the evaluator.
+            raise AssertionError("the workload stopped by itself")
+
+    class Link(LoneLink):
+        def report(self, window, progress):
+            timer = measurement._timer
+            if len(timer.windows) == steps:
+                timer.limits = dataclasses.replace(timer.limits, max_count=1e-9)
+
+    measurement = Measurement(workload, dataclasses.replace(defaults, **(job or {})), Link())
+    measurement.run(bounded)
+    return Trained(measurement.result, measurement._ledger.models, folder)
+
+
+def parameter_count(model):
+    return sum(parameter.numel() for parameter in model.parameters())
