@@ -1,0 +1,115 @@
+"""The text, and two ways to cut it into steps: parallel streams, or packed sentences."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trainrate.data.text import END_OF_LINE, Corpus, Tokens, zipf_words
+from trainrate.errors import BadData
+from trainrate.training import Context
+from trainrate.training.sequences import sentence_batches
+
+from .spec import RECURRENT, Params
+
+# As in WikiText-2, roughly.
+TOKENS_PER_DISTINCT_WORD, WORDS_PER_SENTENCE = 64, 24
+FULL_STOPS = {".", "!", "?"}
+
+
+class Batch(NamedTuple):
+    words: Tensor
+    #: The word after each, flat.
+    targets: Tensor
+    #: Whether the words follow on from those of the batch before.
+    continues: bool = False
+    #: How many packed sentences reach each place. An array, as it must stay on the host.
+    packing: NDArray[np.int64] | None = None
+    weight: float = 1.0
+
+
+def synthetic_corpus(params: Params, ctx: Context) -> Corpus:
+    """Pairs of words, in which the first gives the second away."""
+    random, size = np.random.default_rng(ctx.seed), params.vocabulary_size
+    followers = zipf_words(random, size, size)
+    few_steps = 8 * params.batch_size * ctx.team_size * params.bptt
+
+    def text(tokens: int) -> Tokens:
+        first = zipf_words(random, tokens // 2, size)
+        second = followers[first]
+        second[random.random(len(second)) < 2 / WORDS_PER_SENTENCE] = END_OF_LINE
+        return np.stack([first, second], axis=1).ravel()
+
+    held_out = text(TOKENS_PER_DISTINCT_WORD * size // 10)
+    # Whole steps alone, and the one word more that the last target needs.
+    count = -(-TOKENS_PER_DISTINCT_WORD * size // few_steps) * few_steps + 1
+    train = text(count + 1)[:count]
+    return Corpus(["<eos>", *(f"word{number}" for number in range(1, size))], train, held_out)
+
+
+def training_batches(corpus: Corpus, params: Params, ctx: Context) -> Iterator[Batch]:
+    """This rank's part of the training text, again and again."""
+    if params.packed and params.model in RECURRENT:
+        sentences = Sentences(corpus.train, corpus.words, params.bptt)
+        chosen = sentence_batches(sentences.lengths, params.batch_size, ctx)
+        return ctx.batches(sentences.pack(rows, weight) for rows, weight in chosen)
+    per_rank = (len(corpus.train) - 1) // ctx.team_size
+    if not per_rank:
+        raise BadData(ctx.data or "The text", "has fewer words than devices. Use more text.")
+    if per_rank < params.batch_size * params.bptt:
+        ctx.warn(f"The text has {len(corpus.train)} tokens, too few for one full batch.")
+    rows = min(params.batch_size, per_rank)
+    own = _columns(corpus.train, rows * ctx.team_size)[:, rows * ctx.rank : rows * (ctx.rank + 1)]
+    return ctx.batches(Streams(own.contiguous().to(ctx.device), params.bptt))
+
+
+def held_out_batches(corpus: Corpus, params: Params) -> Iterator[Batch]:
+    """Once through the held-out text, on the host, cut in the same way as the training text."""
+    if params.packed and params.model in RECURRENT:
+        sentences = Sentences(corpus.held_out, corpus.words, params.bptt)
+        rows, size = np.arange(len(sentences.lengths)), params.batch_size
+        return (sentences.pack(rows[first : first + size]) for first in rows[::size])
+    streams = min(params.batch_size, -(-(len(corpus.held_out) - 1) // params.bptt))
+    return iter(Streams(_columns(corpus.held_out, streams), params.bptt))
+
+
+def _columns(tokens: Tokens, count: int) -> Tensor:
+    """`count` equal stretches side by side, each ending with the next one's first word."""
+    length = (len(tokens) - 1) // count
+    return torch.from_numpy(tokens).unfold(0, length + 1, length)[:count].T
+
+
+class Streams:
+    def __init__(self, columns: Tensor, bptt: int) -> None:
+        self.columns, self.bptt = columns, bptt
+
+    def __iter__(self) -> Iterator[Batch]:
+        for start in range(0, len(self.columns) - 1, self.bptt):
+            stretch = self.columns[start : start + self.bptt + 1]
+            yield Batch(stretch[:-1], stretch[1:].flatten(), continues=start > 0)
+
+
+class Sentences:
+    """Each starts from the mark that ended the one before, so every token is predicted once."""
+
+    def __init__(self, tokens: Tokens, words: list[str], longest: int) -> None:
+        stops = np.array([word in FULL_STOPS for word in words])
+        stops[END_OF_LINE] = True
+        places = np.arange(len(tokens) - 1)
+        # A line's end stays with the full stop before it.
+        begins = stops[tokens[:-1]] & (tokens[1:] != END_OF_LINE)
+        since_beginning = places - np.maximum.accumulate(places * begins)
+        self.tokens = tokens
+        self.starts = np.flatnonzero(since_beginning % longest == 0)
+        self.lengths = np.diff(self.starts, append=len(places))
+
+    def pack(self, rows: NDArray[np.int64], weight: float = 1.0) -> Batch:
+        rows = rows[np.argsort(-self.lengths[rows], kind="stable")]
+        steps = np.arange(self.lengths[rows[0]])[:, None]
+        present = steps < self.lengths[rows]
+        places = (self.starts[rows] + steps)[present]
+        words, targets = (torch.from_numpy(self.tokens[places + shift]) for shift in (0, 1))
+        return Batch(words, targets, packing=present.sum(1), weight=weight)
