@@ -1,0 +1,1 @@
+"""What the reinforcement-learning workloads share. A spec.py may import `ids` alone."""

@@ -1,0 +1,9 @@
+"""Checks an environment's id without importing gymnasium."""
+
+
+def check_env_id(env: str) -> None:
+    # gymnasium imports whatever module stands before a colon.
+    if ":" in env:
+        raise ValueError(f"env must not name a module, as {env!r} does. Give a registered id.")
+    if not env.strip():
+        raise ValueError("env is empty. Give the id of a gymnasium environment.")
