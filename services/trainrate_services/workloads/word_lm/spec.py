@@ -2,8 +2,8 @@
 recurrent state passes to the next step without its gradient. With `packed`, a step is `batch_size`
 sentences instead, cut to `bptt` words. Each predicted word or line end counts as one token.
 
-Of the files named train, valid and test, the first present is trained on and the next is held out;
-with only one, its last tenth is. `perplexity` always uses normalised probabilities, whatever the
+Files not named valid or test count as train. Of those three splits the first present is trained on
+and the next is held out; with only one, its last tenth is. `perplexity` is normalised whatever the
 `loss`. `unigram_perplexity` is the figure to beat: that of the training words' add-one frequencies
 on the same tokens. The ONNX file maps `bptt` × 1 word numbers to log-probabilities.
 """

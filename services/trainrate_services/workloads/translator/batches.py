@@ -1,0 +1,98 @@
+"""Sentence pairs as numbered words, and padded batches of them.
+
+`<eos>` ends a sentence, starts the decoder, and is the padding: masks come from the lengths.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trainrate.data.parallel_text import read_parallel_text
+from trainrate.data.text import END_OF_LINE, Corpus, Tokens, number_words, zipf_words
+
+from .spec import Params
+
+SYNTHETIC_HELD_OUT = 128
+
+
+@dataclass(frozen=True)
+class Languages:
+    source: Corpus
+    target: Corpus
+    #: The held-out translations as written, so that `<unk>` earns no BLEU.
+    references: list[str]
+
+
+def read_languages(path: Path, params: Params) -> Languages:
+    text = read_parallel_text(path, params.source_language, params.target_language)
+
+    def number(side: int) -> Corpus:
+        corpus = number_words((p[side] for p in text.train), (p[side] for p in text.held_out))
+        # The words of the training split come first. One more place is for <unk>.
+        return corpus.limited(min(params.vocabulary_size, int(corpus.train.max()) + 2))
+
+    return Languages(number(0), number(1), [target for _, target in text.held_out])
+
+
+def synthetic_languages(params: Params, seed: int, team_size: int) -> Languages:
+    """Random sentences, translated word for word by a random dictionary."""
+    random, size = np.random.default_rng(seed), params.vocabulary_size
+    dictionary = np.append(END_OF_LINE, 1 + random.permutation(size - 1))
+    words = ["<eos>", *(f"word{number}" for number in range(1, size))]
+
+    def sentences(count: int) -> Tokens:
+        lengths = random.integers(max(2, params.max_length // 5), params.max_length + 1, count)
+        tokens = zipf_words(random, int(lengths.sum()), size)
+        tokens[lengths.cumsum() - 1] = END_OF_LINE
+        return tokens
+
+    team_batch = params.batch_size * team_size
+    held_out = sentences(SYNTHETIC_HELD_OUT)
+    train = sentences(-(-max(2 * size, 2048) // team_batch) * team_batch)
+    target = Corpus(words, dictionary[train], dictionary[held_out])
+    references = " ".join(words[token] for token in target.held_out).split("<eos>")[:-1]
+    return Languages(Corpus(words, train, held_out), target, references)
+
+
+class Batch(NamedTuple):
+    source: Tensor
+    #: Where `source` is not padding.
+    real: Tensor
+    #: The decoder's input: the target, one place later.
+    earlier: Tensor
+    #: The flat places of `earlier` that are not padding, and the word to predict at each.
+    scored: Tensor
+    targets: Tensor
+
+
+class Sentences:
+    def __init__(self, tokens: Tokens, max_length: int) -> None:
+        ends = np.flatnonzero(tokens == END_OF_LINE) + 1
+        self.tokens = tokens
+        self.starts = np.append(0, ends[:-1])
+        self.lengths = np.minimum(ends - self.starts, max_length)
+
+    def pad(self, rows: NDArray[np.int64]) -> tuple[Tokens, NDArray[np.bool_]]:
+        lengths = self.lengths[rows, None]
+        places = np.arange(lengths.max())
+        real = places < lengths
+        tokens = self.tokens.take(self.starts[rows, None] + places, mode="clip")
+        return np.where(real, tokens, END_OF_LINE), real
+
+
+class Pairs:
+    def __init__(self, source: Tokens, target: Tokens, max_length: int) -> None:
+        self.source, self.target = Sentences(source, max_length), Sentences(target, max_length)
+
+    def batch(self, rows: NDArray[np.int64]) -> Batch:
+        """Built on the host, where finding the real places makes no device wait."""
+        source, real = self.source.pad(rows)
+        target, scored = self.target.pad(rows)
+        earlier = np.insert(target[:, :-1], 0, END_OF_LINE, axis=1)
+        parts = (source, real, earlier, np.flatnonzero(scored), target[scored])
+        return Batch(*map(torch.from_numpy, parts))

@@ -1,0 +1,60 @@
+"""A step trains on `batch_size` sentence pairs of like length, with Adam. Each target word and
+each sentence's end counts as one token; padding is neither counted, attended to nor scored. The
+`lstm` model is shaped like GNMT: a bidirectional first layer, residual stacks, additive attention.
+
+Words are whatever white space separates, so split the text into subwords first if you want them.
+Of the files named train, val and test, the first present is trained on and the next is held out;
+with only one, every tenth pair is. Of copies in neighbouring folders (raw/, tok/) the first is
+read. `perplexity` is without label smoothing; `bleu` is sacreBLEU's score for greedy decoding.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from trainrate.spec import Goal, Spec, Training, param
+
+
+@dataclass(frozen=True, kw_only=True)
+class Params:
+    model: Literal["lstm", "transformer"] = param("lstm", "An attention LSTM, or a Transformer")
+    hidden_size: int = param(1024, "Width of the word vectors and of the layers", min=1)
+    layers: int = param(4, "Layers in the encoder, and as many in the decoder", min=1)
+    heads: int = param(16, "Attention heads", min=1, when={"model": "transformer"})
+    dropout: float = param(0.2, "Share of the activations that is dropped", min=0, max=1)
+    vocabulary_size: int = param(
+        32_000, "Distinct words in each language; a text that has more loses its rarest", min=4
+    )
+    max_length: int = param(50, "Longer sentences are cut to this many tokens", min=2)
+    batch_size: int = param(64, "Sentence pairs per step on each device", min=1)
+    lr: float = param(3e-4, "Adam step size", min=0)
+    label_smoothing: float = param(0.1, "Share of each target spread over all words", min=0, max=1)
+    source_language: str = param("", "With data: the files to translate, such as en; else inferred")
+    target_language: str = param("", "With data: their translations, such as de; else inferred")
+
+    def __post_init__(self) -> None:
+        if self.model == "transformer" and self.hidden_size % self.heads:
+            raise ValueError("Make hidden_size a multiple of heads.")
+        if self.source_language and self.source_language.lower() == self.target_language.lower():
+            raise ValueError("Choose a target_language that differs from the source_language.")
+
+
+SPEC = Spec(
+    Params,
+    summary="Sequence-to-sequence translation with an attention LSTM or a Transformer",
+    unit="target tokens",
+    presets={
+        "tiny": Params(
+            hidden_size=32,
+            layers=2,
+            heads=2,
+            dropout=0.1,
+            vocabulary_size=1000,
+            max_length=20,
+            batch_size=32,
+            lr=0.01,
+        )
+    },
+    data="A folder of parallel text files, such as train.en and train.de, gzipped or not",
+    training=Training(max_grad_norm=5.0),
+    quality=Goal("perplexity"),
+)
