@@ -27,6 +27,17 @@ class LabelledImages:
     def __getitem__(self, rows: slice) -> "LabelledImages":
         return LabelledImages(self.images[rows], self.labels[rows])
 
+    def hold_out(self, source: Path) -> tuple["LabelledImages", "LabelledImages"]:
+        """All but the last tenth, and the last tenth. `source` is for the error."""
+        if len(self) < 2:
+            raise BadData(source, "holds one image. Training and holding out need at least two.")
+        cut = len(self) - max(1, len(self) // 10)
+        return self[:cut], self[cut:]
+
+
+def is_idx_images(file: Path) -> bool:
+    return bool(_IMAGES_NAME.search(file.name))
+
 
 def find_idx(path: Path) -> dict[str, Path]:
     """The image file of the `train` and `test` splits, for those that lie below `path`."""
@@ -44,17 +55,18 @@ def read_idx(path: Path) -> tuple[LabelledImages, LabelledImages]:
     splits = {split: _read_split(file) for split, file in find_idx(path).items()}
     if not splits:
         raise BadData(path, "holds no IDX files. Expected train-images-idx3-ubyte, gzipped or not.")
-    if len(splits) == 2:
-        return splits["train"], splits["test"]
-    (only,) = splits.values()
-    cut = len(only) - max(1, len(only) // 10)
-    return only[:cut], only[cut:]
+    if len(splits) == 1:
+        return splits.popitem()[1].hold_out(path)
+    train, test = splits["train"], splits["test"]
+    if train.images.shape[2:] != test.images.shape[2:]:
+        raise BadData(path, "has training and test images of different sizes. Fetch it again.")
+    return train, test
 
 
 def _read_split(images_file: Path) -> LabelledImages:
     name = images_file.name.lower().removesuffix(".gz")
     name = name.replace("images", "labels").replace("idx3", "idx1")
-    siblings = sorted(images_file.parent.iterdir())
+    siblings = sorted(filter(Path.is_file, images_file.parent.iterdir()))
     labels_file = next(
         (file for file in siblings if file.name.lower() in (name, f"{name}.gz")), None
     )
@@ -62,7 +74,9 @@ def _read_split(images_file: Path) -> LabelledImages:
         raise BadData(images_file, f"has no labels. Put {name} beside it.")
     images, labels = _read_array(images_file, 3), _read_array(labels_file, 1)
     if len(images) != len(labels):
-        raise BadData(labels_file, f"has {len(labels)} labels for {len(images)} images.")
+        raise BadData(
+            labels_file, f"has {len(labels)} labels for {len(images)} images. Fetch both again."
+        )
     return LabelledImages(images[:, None], labels.astype(np.int64))
 
 
@@ -71,7 +85,9 @@ def _read_array(path: Path, dimensions: int) -> NDArray[np.uint8]:
         content = bytearray(stream.read())
     header = 4 + 4 * dimensions
     if content[:4] != _UNSIGNED_BYTES + bytes([dimensions]) or len(content) < header:
-        raise BadData(path, f"is not an IDX file of bytes in {dimensions} dimensions.")
+        raise BadData(
+            path, f"is not an IDX file of bytes in {dimensions} dimensions. Fetch it again."
+        )
     shape = np.frombuffer(content, ">u4", dimensions, 4).tolist()
     if (size := len(content) - header) != math.prod(shape) or not size:
         raise BadData(path, f"has {size} bytes for the shape {shape}. Fetch it again.")

@@ -1,0 +1,152 @@
+"""Image files, IDX and CIFAR-10, as batches of normalised images on the device."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.utils.data import DataLoader
+
+from trainrate.data.cifar import is_cifar_batch, read_cifar
+from trainrate.data.files import list_files
+from trainrate.data.idx import LabelledImages, is_idx_images, read_idx
+from trainrate.data.image_folder import ImageFolder, Sample, read_image_folder
+from trainrate.training import BadData, Context
+from trainrate.training.generated_photos import generated_photos
+from trainrate.training.photos import Normalise, Photos
+
+from .spec import SMALL_NETWORKS, Params
+
+IMAGENET_CLASSES = 1000
+GENERATED_HELD_OUT = 128
+LARGEST_SHIFT = 4
+
+Batches = Iterable[tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data:
+    classes: int
+    channels: int
+    #: Endless.
+    train: Batches
+    held_out: Callable[[], Batches]
+
+
+@contextmanager
+def open_data(params: Params, ctx: Context) -> Iterator[Data]:
+    if ctx.data:
+        yield read_data(ctx.data, params, ctx)
+        return
+    with generated_photos(
+        ctx, batch_size=params.batch_size, image_size=params.side, held_out=GENERATED_HELD_OUT
+    ) as folder:
+        classes = len(folder.classes) if params.model in SMALL_NETWORKS else IMAGENET_CLASSES
+        yield from_files(folder, classes, params, ctx)
+
+
+def read_data(path: Path, params: Params, ctx: Context) -> Data:
+    files = list_files(path)
+    if any(map(is_idx_images, files)):
+        # A mirrored digit is another sign, or none.
+        return from_arrays(*read_idx(path), params, ctx, augment=False)
+    if any(map(is_cifar_batch, files)):
+        return from_arrays(*read_cifar(path), params, ctx, augment=True)
+    folder = read_classes(path, ctx.warn)
+    return from_files(folder, len(folder.classes), params, ctx)
+
+
+def read_classes(path: Path, warn: Callable[[str], None]) -> ImageFolder:
+    """Leave out what has no label to learn, such as a test split without class folders."""
+    folder = read_image_folder(path)
+    labels = sorted({label for _, label in folder.train if folder.classes[label]})
+    classes = [folder.classes[label] for label in labels]
+    if len(classes) == 1 and (path / classes[0]).is_dir():  # an archive's outer folder
+        return read_classes(path / classes[0], warn)
+    if len(classes) < 2:
+        raise BadData(path, "has fewer than two classes. Put each class's images in a folder.")
+    numbers = {label: number for number, label in enumerate(labels)}
+
+    def labelled(samples: list[Sample]) -> list[Sample]:
+        return [(file, numbers[label]) for file, label in samples if label in numbers]
+
+    train, held_out = labelled(folder.train), labelled(folder.held_out)
+    if unused := len(folder.train) + len(folder.held_out) - len(train) - len(held_out):
+        warn(f"Images outside the folders of the training classes were left out: {unused}.")
+    if not held_out:
+        held_out = train[1::10]
+        del train[1::10]
+    return ImageFolder(classes, train, held_out)
+
+
+def from_files(folder: ImageFolder, classes: int, params: Params, ctx: Context) -> Data:
+    normalise = Normalise(params.side, 3, ctx.device)
+    photos = Photos(folder.train, params.side, augment=True)
+    loader = ctx.loader(photos, batch_size=params.batch_size, workers=params.workers)
+
+    def held_out() -> Batches:
+        for images, labels in DataLoader(
+            Photos(folder.held_out, params.side, augment=False),
+            params.batch_size,
+            num_workers=params.workers,
+            multiprocessing_context=loader.multiprocessing_context,
+        ):
+            yield normalise(images.to(ctx.device)), labels.to(ctx.device)
+
+    def train() -> Batches:
+        for images, labels in ctx.batches(loader):
+            yield normalise(images), labels
+
+    return Data(classes=classes, channels=3, train=train(), held_out=held_out)
+
+
+def from_arrays(
+    train_split: LabelledImages,
+    test_split: LabelledImages,
+    params: Params,
+    ctx: Context,
+    *,
+    augment: bool,
+) -> Data:
+    _, stored_channels, height, width = train_split.images.shape
+    channels = stored_channels if params.model in SMALL_NETWORKS else 3
+    normalise = Normalise(width, stored_channels, ctx.device)
+
+    def tensors(split: LabelledImages) -> tuple[Tensor, Tensor]:
+        images = torch.from_numpy(split.images).permute(0, 2, 3, 1).contiguous()
+        return images, torch.from_numpy(split.labels)
+
+    def fit(pixels: Tensor) -> Tensor:
+        images = normalise(pixels)
+        if (height, width) != (params.side, params.side):
+            images = F.interpolate(images, params.side, mode="bilinear")
+        return images.expand(-1, channels, -1, -1)
+
+    def held_out() -> Batches:
+        parts = (tensor.to(ctx.device).split(params.batch_size) for tensor in tensors(test_split))
+        for images, labels in zip(*parts, strict=True):
+            yield fit(images), labels
+
+    def train() -> Batches:
+        shuffled = ctx.shuffled(*tensors(train_split), batch_size=params.batch_size)
+        for images, labels in ctx.batches(shuffled):
+            yield fit(shift_and_flip(images) if augment else images), labels
+
+    classes = 1 + int(max(train_split.labels.max(), test_split.labels.max()))
+    return Data(classes=classes, channels=channels, train=train(), held_out=held_out)
+
+
+def shift_and_flip(images: Tensor) -> Tensor:
+    """CIFAR's usual augmentation, for a batch of count × height × width × channels at once."""
+    count, height, width, _ = images.shape
+    device = images.device
+    padded = F.pad(images, (0, 0, *[LARGEST_SHIFT] * 4))
+    top, left = torch.randint(2 * LARGEST_SHIFT + 1, (2, count, 1), device=device)
+    rows = top + torch.arange(height, device=device)
+    columns = left + torch.arange(width, device=device)
+    columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns.flip(1), columns)
+    each = torch.arange(count, device=device)
+    return padded[each[:, None, None], rows[:, :, None], columns[:, None, :]]

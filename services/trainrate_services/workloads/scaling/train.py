@@ -1,0 +1,33 @@
+from collections.abc import Iterator
+from typing import get_args
+
+from trainrate.data.synthetic import class_images
+from trainrate.spec.networks import Segmenter
+from trainrate.training import Context, Step
+from trainrate.training.networks import build_network, fastest_layout, momentum_sgd, network_loss
+
+from .spec import Params
+
+IMAGENET_CLASSES, VOC_CLASSES = 1000, 21
+
+
+def train(params: Params, ctx: Context) -> Iterator[Step]:
+    segments = params.model in get_args(Segmenter)
+    classes = VOC_CLASSES if segments else IMAGENET_CLASSES
+    layout = fastest_layout(ctx)
+    network = build_network(params.model, classes, params.side)
+    model = ctx.prepare(network.to(memory_format=layout))  # type: ignore[call-overload]
+    optimizer = momentum_sgd(model, lr=params.lr, momentum=0.9)
+
+    count = params.batch_size * len(ctx.devices)
+    pixels, labels = class_images(count, size=params.side, classes=classes, seed=ctx.rank_seed)
+    if segments:  # a pixel's class is its band of red
+        labels = pixels[:, 0].long() * classes // 256
+    images = (pixels.to(ctx.device) / 127.5 - 1).contiguous(memory_format=layout)
+    labels = labels.to(ctx.device)
+
+    while True:
+        with ctx.autocast():
+            loss = network_loss(model(images), labels)
+        ctx.update(optimizer, loss)
+        yield Step(count, {"loss": loss.detach()})
