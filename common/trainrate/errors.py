@@ -41,6 +41,7 @@ class Diverged(JobError):
 def unknown_name(kind: str, name: str, valid: Iterable[str]) -> UsageError:
     """An error for a mistyped name, with the nearest valid one."""
     names = sorted(valid)
-    if close := difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5):
+    longer = [valid_name for valid_name in names if valid_name.startswith(name.lower())]
+    if close := difflib.get_close_matches(name.lower(), longer or names, n=1, cutoff=0.5):
         return UsageError(f"Unknown {kind} {name!r}. Did you mean {close[0]!r}?")
     return UsageError(f"Unknown {kind} {name!r}. Choose from: {', '.join(names) or '(none)'}.")

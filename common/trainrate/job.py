@@ -31,6 +31,8 @@ class Job:
     threads: int = 1
     #: Whether other devices are measured beside this one, each training on its own.
     has_peers: bool = False
+    #: Refuse a batch size that the data cannot fill, instead of warning of it.
+    full_batches: bool = False
     memory_limit: int | None = None
     rank: int = 0
     team_size: int = 1

@@ -3,13 +3,14 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from trainrate.errors import UsageError, unknown_name
 from trainrate.spec.params import Field, fields_of, json_values
 from trainrate.spec.training import Training
 
 P = TypeVar("P")
+Placement = Literal["each", "solo", "together", "progression"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Spec(Generic[P]):
     learns: Goal | None = Goal("loss")
     #: The main figure of its `ctx.evaluator`.
     quality: Goal | None = None
+    #: How it is spread over several devices where the request does not say.
+    placement: Placement = "each"
     #: Whether one process drives all of a job's devices, as DataParallel does.
     one_process: Callable[[P], bool] = lambda _: False
 

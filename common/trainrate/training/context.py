@@ -67,6 +67,8 @@ class Context:
         self.seed = job.seed
         #: This process's place among those that train one model together, and their number.
         self.rank, self.team_size = job.rank, job.team_size
+        #: `fp32`, `tf32`, `bf16` or `fp16`. `autocast` applies it; this is for choosing a layout.
+        self.precision = training.precision
         self._job = job
         self._training = training
         self._timer = timer
@@ -212,5 +214,8 @@ class Context:
 
     def _shuffle(self, count: int, batch_size: int) -> Shuffle:
         if count < batch_size * self.team_size:
-            self.warn(f"The data has {count} items, so every batch is smaller than {batch_size}.")
+            problem = f"has {count} items, so every batch is smaller than {batch_size}."
+            if self._job.full_batches:
+                raise BadData("The data", problem)
+            self.warn(f"The data {problem}")
         return Shuffle(count, batch_size, self.seed, self.rank, self.team_size)

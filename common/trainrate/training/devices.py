@@ -3,16 +3,15 @@
 Run as a module, it prints the machine's accelerators, for processes that do not import torch.
 """
 
-import json
 import os
 import platform
 from importlib.metadata import version
 
 import psutil
 import torch
-from google.protobuf.json_format import MessageToDict
 
 from trainrate.hardware.cpu import allowed_cores, cpu_model
+from trainrate.hardware.devices import devices_to_json
 from trainrate.hardware.nvidia import driver_version
 from trainrate.v1.result_pb2 import Device, Software
 
@@ -85,4 +84,4 @@ def software() -> Software:
 
 
 if __name__ == "__main__":
-    print(json.dumps([MessageToDict(identify(name)) for name in accelerator_names()]))
+    print(devices_to_json([identify(name) for name in accelerator_names()]))

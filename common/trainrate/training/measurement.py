@@ -41,8 +41,9 @@ class Measurement:
         job: Job,
         link: Link,
         clock: Callable[[], float] = time.perf_counter,
+        result: Result | None = None,
     ) -> None:
-        self.result = Result()
+        self.result = Result() if result is None else result
         self._workload = workload
         self._job = job
         self._link = link
@@ -70,7 +71,7 @@ class Measurement:
             self._keep_load(steps)
             quality = judge.finish(self.result.metrics)
         self.result.quality.update(self._finite(quality, "The quality figure"))
-        self.result.warnings.extend(ledger.warnings)
+        self.result.warnings[:] = ledger.warnings
         if self._team:
             self._team.barrier()  # a rank that left early would look dead to the others
 
@@ -165,6 +166,7 @@ class Measurement:
         read_means = self._recent.queue_means(max(1, self._ledger.schedule.step // 4))
         devices.wait_for(self._ctx.devices)
         result.metrics.update(self._finite(read_means(), "The metric"))
+        result.warnings[:] = self._ledger.warnings
 
     def _keep_load(self, steps: Iterator[Step]) -> None:
         """Go on working, so that the devices still being measured do not get a quieter machine."""

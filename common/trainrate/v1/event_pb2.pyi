@@ -31,8 +31,11 @@ class Event(_message.Message):
     PROGRESS_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
+    INDEX_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The run that this is about."""
+    index: _builtins.int
+    """With `result`: its place in `Run.results`."""
     @_builtins.property
     def accepted(self) -> Global___RunSummary:
         """The run exists, and will go on even if this call ends."""
@@ -57,10 +60,11 @@ class Event(_message.Message):
         progress: Global___Progress | None = ...,
         result: _result_pb2.Result | None = ...,
         finished: Global___RunSummary | None = ...,
+        index: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "finished", b"finished", "kind", b"kind", "progress", b"progress", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "finished", b"finished", "kind", b"kind", "progress", b"progress", "result", b"result", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "finished", b"finished", "index", b"index", "kind", b"kind", "progress", b"progress", "result", b"result", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["accepted", "progress", "result", "finished"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015

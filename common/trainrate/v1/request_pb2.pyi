@@ -37,7 +37,9 @@ class Options(_message.Message):
     duration: _builtins.float
     """Stop after measuring this long. 10 when `max_count` is not given either."""
     max_count: _builtins.float
-    """Stop after the step that reaches this many items, warm-up included."""
+    """Stop after the step that reaches this many items, warm-up included. With `duration` as well,
+    whichever comes first stops.
+    """
     sample_duration: _builtins.float
     """A window closes at the first step boundary after this long. Default 0.5."""
     warmup: _builtins.float
@@ -118,6 +120,7 @@ class Suite(_message.Message):
     DEVICES_FIELD_NUMBER: _builtins.int
     REPEAT_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
     repeat: _builtins.int
     """How many times each is measured, each time in a new process. Default 1."""
     @_builtins.property
@@ -132,6 +135,10 @@ class Suite(_message.Message):
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The nodes to run on. Default: all."""
 
+    @_builtins.property
+    def options(self) -> Global___Options:
+        """How entries are measured where they do not say."""
+
     def __init__(
         self,
         *,
@@ -139,10 +146,11 @@ class Suite(_message.Message):
         devices: _abc.Iterable[_builtins.str] | None = ...,
         repeat: _builtins.int | None = ...,
         nodes: _abc.Iterable[_builtins.str] | None = ...,
+        options: Global___Options | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_repeat", b"_repeat", "repeat", b"repeat"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_repeat", b"_repeat", "options", b"options", "repeat", b"repeat"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_repeat", b"_repeat", "devices", b"devices", "nodes", b"nodes", "repeat", b"repeat", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_repeat", b"_repeat", "devices", b"devices", "nodes", b"nodes", "options", b"options", "repeat", b"repeat", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__repeat: _TypeAlias = _typing.Literal["repeat"]  # noqa: Y015
     _WhichOneofArgType__repeat: _TypeAlias = _typing.Literal["_repeat", b"_repeat"]  # noqa: Y015
@@ -173,8 +181,9 @@ class SuiteEntry(_message.Message):
     gpu_preset: _builtins.str
     """The preset on an accelerator when `preset` is empty. Default `standard`."""
     placement: _builtins.str
-    """`each` (the default): every device at once, each on its own; `solo`: one device at a time;
-    `together`: one distributed job over all nodes; `progression`: together on 1 to N devices.
+    """`each`: every device at once, each on its own; `solo`: one device at a time; `together`: one
+    distributed job over all nodes; `progression`: together on 1 to N devices of each node.
+    Default: the workload's own.
     """
     weight: _builtins.float
     """Stored with its results, for scoring. Default 1."""

@@ -231,7 +231,7 @@ class Result(_message.Message):
 
     @_builtins.property
     def quality(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
-        """Figures on held-out data, with `evaluate`."""
+        """Figures on held-out data, with `evaluate`; in a progression also `scaling_efficiency`."""
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

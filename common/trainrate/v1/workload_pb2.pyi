@@ -57,6 +57,7 @@ class Workload(_message.Message):
     PRESETS_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
     QUALITY_FIELD_NUMBER: _builtins.int
+    PLACEMENT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its name."""
     summary: _builtins.str
@@ -69,6 +70,8 @@ class Workload(_message.Message):
     """The dataset formats that it reads; empty if it reads none."""
     quality: _builtins.str
     """Its main figure under `evaluate`; empty if it has none."""
+    placement: _builtins.str
+    """Its placement where a request names none."""
     @_builtins.property
     def params(self) -> _containers.RepeatedCompositeFieldContainer[Global___Param]:
         """Its parameters, the harness's included."""
@@ -88,10 +91,11 @@ class Workload(_message.Message):
         presets: _abc.Mapping[_builtins.str, _struct_pb2.Struct] | None = ...,
         data: _builtins.str = ...,
         quality: _builtins.str = ...,
+        placement: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "name", b"name", "params", b"params", "presets", b"presets", "quality", b"quality", "revision", b"revision", "summary", b"summary", "unit", b"unit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "name", b"name", "params", b"params", "placement", b"placement", "presets", b"presets", "quality", b"quality", "revision", b"revision", "summary", b"summary", "unit", b"unit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

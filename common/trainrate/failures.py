@@ -3,8 +3,6 @@
 import re
 from importlib.metadata import metadata
 
-import torch
-
 from trainrate.errors import JobError
 from trainrate.v1.result_pb2 import Failure
 
@@ -15,6 +13,9 @@ _OUT_OF_MEMORY = re.compile(
 )
 _SHARED_MEMORY = re.compile(r"shared memory|bus error|/torch_\d+.*No space left", re.I | re.S)
 _NO_COMPILER = re.compile(r"InvalidCxxCompiler|No working C\+\+ compiler|find C compiler")
+_PEER_GONE = re.compile(
+    r"Connection (reset|closed) by|remote process exited|gloo.*Broken pipe", re.I
+)
 _NOT_IMPLEMENTED = re.compile(r"not (currently )?implemented for|no kernel image is available")
 
 
@@ -35,12 +36,14 @@ def explain(error: BaseException, workload: str) -> Failure:
             f"(docker run --shm-size 8g), or use fewer workers. {summary}"
         )
         return Failure(cause="out_of_memory", message=message)
-    if isinstance(error, torch.OutOfMemoryError | MemoryError) or _OUT_OF_MEMORY.search(text):
+    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(text):
         message = f"Out of memory. Use a smaller batch_size, or batch_size auto. {summary}"
         return Failure(cause="out_of_memory", message=message)
     if _NO_COMPILER.search(summary):
         message = "torch.compile needs a C++ compiler. Run: apt-get install g++"
         return Failure(cause="missing_dependency", message=message)
+    if _PEER_GONE.search(text):
+        return Failure(cause="lost", message=f"Another rank of the job has gone. {summary}")
     if _NOT_IMPLEMENTED.search(text):
         return Failure(cause="unsupported", message=f"This device cannot do it. {summary}")
     return Failure(cause="crashed", message=summary)

@@ -1,0 +1,95 @@
+"""A job's process: `python -m trainrate.child FD`.
+
+FD is a socket to the worker, with a JSON value on each line. The worker sends the job, "start" and
+"stop". The child sends windows, "ready", "measured", and last of all its result.
+"""
+
+import json
+import os
+import resource
+import signal
+import socket
+import sys
+import threading
+import traceback
+from typing import Any, BinaryIO
+
+from google.protobuf.json_format import MessageToDict
+
+from trainrate.failures import explain
+from trainrate.job import Job
+from trainrate.spec.workload import load_workload
+from trainrate.v1.result_pb2 import Result, Window
+
+
+class SocketLink:
+    def __init__(self, connection: socket.socket, lines: BinaryIO, result: Result) -> None:
+        self._connection = connection
+        self._result = result
+        self._start = threading.Event()
+        self._stop = threading.Event()
+        threading.Thread(target=self._listen, args=(lines,), daemon=True).start()
+
+    def report(self, window: Window, progress: float) -> None:
+        self._send("window", window=MessageToDict(window), progress=progress)
+
+    def wait_for_start(self) -> None:
+        self._send("ready")
+        self._start.wait()
+
+    def announce_measured(self) -> None:
+        self._send("measured", result=MessageToDict(self._result))
+
+    def all_measured(self) -> bool:
+        return self._stop.is_set()
+
+    def send_result(self) -> None:
+        self._send("result", result=MessageToDict(self._result))
+
+    def _send(self, kind: str, **content: Any) -> None:
+        self._connection.sendall(json.dumps({"kind": kind, **content}).encode() + b"\n")
+
+    def _listen(self, lines: BinaryIO) -> None:
+        try:
+            for line in lines:
+                (self._start if json.loads(line) == "start" else self._stop).set()
+        finally:
+            # The worker is gone, and nobody else would ever free the device.
+            os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def confine(job: Job) -> None:
+    """Before any thread starts, so that all of them inherit the cores."""
+    if job.cores and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, job.cores)
+    if job.memory_limit:
+        limit, hard_limit = resource.getrlimit(resource.RLIMIT_DATA)
+        if limit == resource.RLIM_INFINITY or job.memory_limit < limit:
+            resource.setrlimit(resource.RLIMIT_DATA, (job.memory_limit, hard_limit))
+
+
+def main() -> None:
+    connection = socket.socket(fileno=int(sys.argv[1]))
+    connection.set_inheritable(False)
+    lines = connection.makefile("rb")
+    job = Job.from_json(lines.readline())
+    confine(job)
+    result = Result()
+    link = SocketLink(connection, lines, result)
+    workload = load_workload(job.workload)
+    try:
+        from trainrate.training.measurement import Measurement
+
+        Measurement(workload, job, link, result=result).run(workload.import_train())
+    except Exception as error:
+        traceback.print_exc()
+        result.failure.CopyFrom(explain(error, workload.name))
+    sys.stdout.flush()
+    sys.stderr.flush()
+    link.send_result()
+    # torch's own shutdown takes a second, and may wait for ever on a dead rank.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""What the worker, the coordinator and their clients share."""

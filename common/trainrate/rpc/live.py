@@ -1,0 +1,109 @@
+"""A run in progress, which any number of calls can follow and none owns."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from trainrate.results import ENDED, conclude, fail, summarize
+from trainrate.v1.event_pb2 import Event, Progress, RunSummary
+from trainrate.v1.result_pb2 import Failure, Result, Run, State
+
+log = logging.getLogger(__name__)
+
+
+class LiveRun:
+    """Watchers read its state instead of a queue, so a slow one costs no memory."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.progress: dict[int, Progress] = {}
+        self.cancelled = asyncio.Event()
+        #: Called with a result's index after it has ended, and before any watcher hears of it.
+        self.on_result: Callable[[int], None] = lambda index: None
+        self.on_finish: Callable[[], None] = lambda: None
+        self._ended = [index for index, result in enumerate(run.results) if result.state in ENDED]
+        self._changed = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+
+    def start(self, work: Awaitable[None]) -> None:
+        self._task = asyncio.create_task(self._supervise(work))
+
+    def begin(self, index: int) -> None:
+        self.run.state = self.run.results[index].state = State.STATE_RUNNING
+        self.run.results[index].started.GetCurrentTime()
+
+    def report(self, progress: Progress) -> None:
+        self.progress[progress.index] = progress
+        self._notify()
+
+    def end(self, index: int, result: Result) -> None:
+        result.finished.GetCurrentTime()
+        self.run.results[index].CopyFrom(result)
+        self.progress.pop(index, None)
+        self._ended.append(index)
+        try:
+            self.on_result(index)
+        finally:
+            self._notify()
+
+    async def cancel(self) -> RunSummary:
+        self.cancelled.set()
+        if self._task:
+            await asyncio.shield(self._task)
+        return summarize(self.run)
+
+    async def events(self) -> AsyncIterator[Event]:
+        run_id = self.run.run_id
+        yield Event(run_id=run_id, accepted=summarize(self.run))
+        sent_results = 0
+        sent_progress: dict[int, Progress] = {}
+        while True:
+            changed, finished = self._changed, self.run.state in ENDED
+            for index, progress in list(self.progress.items()):
+                if sent_progress.get(index) is not progress:
+                    sent_progress[index] = progress
+                    yield Event(run_id=run_id, progress=progress)
+            for index in self._ended[sent_results:]:
+                sent_results += 1
+                yield Event(run_id=run_id, index=index, result=self.run.results[index])
+            if finished:
+                yield Event(run_id=run_id, finished=summarize(self.run))
+                return
+            await changed.wait()
+
+    async def _supervise(self, work: Awaitable[None]) -> None:
+        failure = None
+        try:
+            await work
+        except Exception as error:
+            log.exception("Run %s broke off", self.run.run_id)
+            failure = Failure(cause="crashed", message=f"trainrate itself failed: {error!r}")
+        try:
+            for index, result in enumerate(self.run.results):
+                if result.state not in ENDED:
+                    result.state = State.STATE_CANCELLED
+                    if failure:
+                        fail(result, failure)
+                    self.end(index, result)
+        finally:
+            conclude(self.run)
+            self._notify()
+        self.on_finish()
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+
+async def finishes_before(work: Awaitable[object], event: asyncio.Event) -> bool:
+    """Await `work`, unless the event comes first; then `work` is cancelled."""
+    working, waiting = asyncio.ensure_future(work), asyncio.create_task(event.wait())
+    try:
+        await asyncio.wait([working, waiting], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        waiting.cancel()
+        working.cancel()
+        await asyncio.wait([working])
+    if not working.cancelled():
+        working.result()
+    return not event.is_set()

@@ -1,0 +1,84 @@
+"""gRPC servers and channels with settings that agree with each other."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import grpc
+from google.protobuf.descriptor import ServiceDescriptor
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from trainrate.errors import JobError, UsageError
+
+# A long run of many devices has megabytes of windows.
+_MESSAGE_BYTES = 2**28
+_PING_MS = 10_000
+_SERVER_OPTIONS = (
+    ("grpc.so_reuseport", 0),  # or a second server would quietly share the port
+    ("grpc.http2.min_ping_interval_without_data_ms", _PING_MS // 2),
+    ("grpc.max_receive_message_length", _MESSAGE_BYTES),
+)
+_CHANNEL_OPTIONS = (
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.keepalive_time_ms", _PING_MS),
+    ("grpc.keepalive_timeout_ms", 2 * _PING_MS),
+    ("grpc.http2.ping_timeout_ms", 2 * _PING_MS),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.max_reconnect_backoff_ms", 2000),
+    ("grpc.use_local_subchannel_pool", 1),  # or a new channel inherits an old one's backoff
+    ("grpc.dns_enable_srv_queries", 0),
+    ("grpc.service_config_disable_resolution", 1),
+    ("grpc.max_receive_message_length", _MESSAGE_BYTES),
+)
+# Longer details turn into RESOURCE_EXHAUSTED, which hides the real code.
+_DETAIL_CHARACTERS = 2000
+
+RpcContext = grpc.aio.ServicerContext[Any, Any]
+
+
+class UnknownRun(UsageError):
+    """NOT_FOUND."""
+
+
+def open_channel(address: str) -> grpc.aio.Channel:
+    return grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
+
+
+@asynccontextmanager
+async def serving(
+    address: str, service: ServiceDescriptor, register: Callable[[grpc.aio.Server], None]
+) -> AsyncIterator[int]:
+    """Serve with health and reflection, and give the port."""
+    server = grpc.aio.server(options=_SERVER_OPTIONS)
+    register(server)
+    checks = health.aio.HealthServicer()  # type: ignore[attr-defined]
+    await checks.set(service.full_name, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    names = [service.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
+    reflection.enable_server_reflection(names, server)
+    try:
+        port = server.add_insecure_port(address)
+    except RuntimeError:
+        raise UsageError(
+            f"Cannot listen on {address}: it is in use, or not an address of this machine. "
+            "Choose another with --listen HOST:PORT."
+        ) from None
+    await server.start()
+    try:
+        yield port
+    finally:
+        await server.stop(grace=1)
+
+
+@asynccontextmanager
+async def as_status(context: RpcContext) -> AsyncIterator[None]:
+    """Turn this project's errors into gRPC status codes."""
+    try:
+        yield
+    except UnknownRun as error:
+        await context.abort(grpc.StatusCode.NOT_FOUND, str(error)[:_DETAIL_CHARACTERS])
+    except UsageError as error:
+        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:_DETAIL_CHARACTERS])
+    except JobError as error:
+        await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error)[:_DETAIL_CHARACTERS])

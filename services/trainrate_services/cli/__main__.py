@@ -1,0 +1,3 @@
+from trainrate_services.cli.main import main
+
+main()

@@ -1,0 +1,88 @@
+"""Calls to a coordinator, and the `status` and `cancel` commands."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import grpc
+
+from trainrate.errors import JobError, UsageError
+from trainrate.results import state_name, to_json
+from trainrate.rpc.transport import open_channel
+from trainrate.v1 import coordinator_pb2 as pb
+from trainrate.v1 import coordinator_pb2_grpc as rpc
+from trainrate.v1.result_pb2 import State
+from trainrate_services.cli.tables import make_console, make_table, print_run
+
+CALL_SECONDS = 60
+
+
+def exit_status(state: State.ValueType) -> int:
+    return {State.STATE_SUCCEEDED: 0, State.STATE_FAILED: 1}.get(state, 3)
+
+
+@asynccontextmanager
+async def calling(target: str) -> AsyncIterator["rpc.CoordinatorServiceAsyncStub"]:
+    try:
+        async with open_channel(target) as channel:
+            yield rpc.CoordinatorServiceStub(channel)
+    except grpc.aio.AioRpcError as error:
+        match error.code():
+            case grpc.StatusCode.INVALID_ARGUMENT | grpc.StatusCode.NOT_FOUND:
+                raise UsageError(error.details()) from None
+            case grpc.StatusCode.UNAVAILABLE | grpc.StatusCode.UNIMPLEMENTED:
+                raise UsageError(
+                    f"No coordinator answers at {target}. Start one with `make up` or "
+                    "`trainrate serve coordinator`, or name another with --target."
+                ) from None
+        raise JobError(f"{target} answered {error.code().name}: {error.details()}") from None
+
+
+def show_status(target: str, run_id: str, as_json: bool) -> int:
+    return asyncio.run(
+        _show_run(target, run_id, as_json) if run_id else _list_runs(target, as_json)
+    )
+
+
+async def _show_run(target: str, run_id: str, as_json: bool) -> int:
+    async with calling(target) as stub:
+        request = pb.CoordinatorServiceStatusRequest(run_id=run_id)
+        status = await stub.Status(request, timeout=CALL_SECONDS)
+    if as_json:
+        print(to_json(status.run))
+    else:
+        print_run(status.run, {progress.index: progress for progress in status.progress})
+    return exit_status(status.run.state)
+
+
+async def _list_runs(target: str, as_json: bool) -> int:
+    async with calling(target) as stub:
+        listing = await stub.ListRuns(pb.ListRunsRequest(), timeout=CALL_SECONDS)
+    if as_json:
+        print(to_json(listing))
+    elif not listing.runs:
+        print("No runs yet.")
+    else:
+        rows = (
+            [
+                run.run_id,
+                state_name(run.state),
+                f"{run.succeeded}/{run.planned}",
+                " ".join(run.workloads),
+            ]
+            for run in listing.runs
+        )
+        make_console().print(make_table(["run", "state", "measured", "workloads"], rows))
+    return 0
+
+
+def cancel_run(target: str, run_id: str, as_json: bool) -> None:
+    async def cancel() -> pb.CoordinatorServiceCancelResponse:
+        async with calling(target) as stub:
+            return await stub.Cancel(pb.CoordinatorServiceCancelRequest(run_id=run_id))
+
+    run = asyncio.run(cancel()).run
+    summary = (
+        f"{run.run_id} {state_name(run.state)}, with {run.succeeded} of {run.planned} measured."
+    )
+    print(to_json(run) if as_json else summary)

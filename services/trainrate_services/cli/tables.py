@@ -1,0 +1,130 @@
+"""Runs as tables. Every cell is plain text, whatever a user named things."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich.console import Console, RenderableType
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from trainrate.results import state_name
+from trainrate.v1.event_pb2 import Progress
+from trainrate.v1.result_pb2 import Result, Run, State
+
+_STYLES = {
+    State.STATE_SUCCEEDED: "green",
+    State.STATE_FAILED: "red",
+    State.STATE_CANCELLED: "yellow",
+    State.STATE_QUEUED: "dim",
+}
+_LOG_LINES = 12
+_PIPE_WIDTH = 1000
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=False)
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH  # so that grep finds each row on one line
+    return console
+
+
+def make_table(columns: Sequence[str], rows: Iterable[Sequence[RenderableType]]) -> Table:
+    table = Table(box=None, header_style="bold", pad_edge=False)
+    for column in columns:
+        table.add_column(column, justify="right" if column == "rate" else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
+    return table
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def label(result: Result) -> str:
+    repeat = f" #{result.repeat + 1}" if result.repeat else ""
+    return f"{result.name}{repeat} on {result.node} {result.device}".rstrip()
+
+
+def outcome(result: Result) -> str:
+    if result.HasField("rate"):
+        return f"{number(result.rate.value)} {result.unit}/s"
+    return f"failed: {result.failure.cause}" if result.failure.cause else state_name(result.state)
+
+
+def results_table(results: Sequence[Result], progress: Sequence[Progress | None]) -> Table:
+    several_nodes = len({result.node for result in results}) > 1
+    rows = []
+    for result, live in zip(results, progress, strict=True):
+        rate = live.rate if live else result.rate.value
+        metrics = live.metrics if live else result.metrics
+        state: RenderableType = Text(
+            result.failure.cause or state_name(result.state), _STYLES.get(result.state, "")
+        )
+        if live:
+            state = "warming up" if live.warmup else ProgressBar(1, live.ratio, width=12)
+        rows.append(
+            [
+                result.name,
+                f"{result.node} {result.device}" if several_nodes else result.device,
+                result.preset,
+                number(rate) if live or result.HasField("rate") else "",
+                f"{result.unit}/s" if result.unit else "",
+                number(metrics["loss"]) if "loss" in metrics else "",
+                state,
+            ]
+        )
+    return make_table(["workload", "device", "preset", "rate", "unit", "loss", "state"], rows)
+
+
+def print_run(run: Run, progress: Mapping[int, Progress]) -> None:
+    console = make_console()
+    console.print(results_table(run.results, [progress.get(i) for i in range(len(run.results))]))
+    for result in run.results:
+        if lines := list(_details(result)):
+            console.print(f"\n{label(result)}", style="bold")
+            console.print("\n".join(f"  {line}" for line in lines), soft_wrap=True)
+
+
+def _details(result: Result) -> Iterable[str]:
+    if result.auto_batch_size and result.HasField("rate"):
+        yield f"batch_size auto found {result.params['batch_size']:.0f}"
+    if result.times.compile:
+        yield f"compiled in {result.times.compile:.1f} s, outside the rate"
+    if result.quality:
+        yield ", ".join(f"{name} {number(value)}" for name, value in sorted(result.quality.items()))
+    yield from (f"wrote {file}" for file in result.files)
+    yield from (f"warning: {warning}" for warning in result.warnings)
+    if result.HasField("failure"):
+        yield f"{result.failure.cause}: {result.failure.message}"
+        if result.failure.cause in ("crashed", "timeout"):
+            yield from (f"| {line}" for line in result.failure.log.splitlines()[-_LOG_LINES:])
+
+
+def print_plan(plan: Run) -> None:
+    rows = (
+        [
+            result.name,
+            result.node,
+            result.device,
+            str(result.repeat + 1),
+            result.placement,
+            result.preset,
+            result.options.data or "synthetic",
+            _ending(result),
+        ]
+        for result in plan.results
+    )
+    columns = ["workload", "node", "device", "repeat", "placement", "preset", "data", "ends"]
+    make_console().print(make_table(columns, rows))
+
+
+def _ending(result: Result) -> str:
+    if result.state == State.STATE_SUCCEEDED:
+        return "kept from before"
+    if result.HasField("failure"):
+        return f"{result.failure.cause}: {result.failure.message}"
+    options = result.options
+    limits = [f"{options.duration:g} s"] if options.duration else []
+    limits += [f"{options.max_count:,.0f} {result.unit}"] if options.max_count else []
+    return f"after {' or '.join(limits)}"

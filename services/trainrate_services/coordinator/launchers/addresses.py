@@ -1,0 +1,59 @@
+"""Workers that are running already: in Compose, or on several hosts."""
+
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+import grpc
+
+from trainrate.errors import JobError, UsageError
+from trainrate.rpc.transport import open_channel
+from trainrate.v1.workload_pb2 import DescribeRequest, DescribeResponse
+from trainrate.v1.workload_pb2_grpc import WorkloadServiceStub
+from trainrate_services.coordinator.launchers import Unreachable
+
+_ENTRY = re.compile(r"(?:(?P<node>[^/=,\s]+)/)?(?P<workload>[^/=\s]+)=(?P<address>[^/\s]+:\d+)")
+# A worker's first answer about devices waits for torch, which may wait for a driver.
+_DESCRIBE_SECONDS = 200
+
+
+class AddressLauncher:
+    def __init__(self, entries: Sequence[str], default_node: str) -> None:
+        """Each entry is `[NODE/]WORKLOAD=HOST:PORT`."""
+        self._addresses: dict[tuple[str, str], str] = {}
+        self.nodes: dict[str, list[str]] = {}
+        for entry in entries:
+            if not (match := _ENTRY.fullmatch(entry)):
+                raise UsageError(f"{entry!r} is not a worker. Write [NODE/]WORKLOAD=HOST:PORT.")
+            node, workload = match["node"] or default_node, match["workload"]
+            if (workload, node) in self._addresses:
+                raise UsageError(
+                    f"{node} has two workers for {workload}. Name their nodes: NODE/{entry}."
+                )
+            self._addresses[workload, node] = match["address"]
+            self.nodes.setdefault(node, []).append(workload)
+
+    async def describe(
+        self, workload: str, node: str, request: DescribeRequest
+    ) -> DescribeResponse:
+        address = self._addresses[workload, node]
+        try:
+            async with open_channel(address) as channel:
+                stub = WorkloadServiceStub(channel)
+                response = await stub.Describe(request, timeout=_DESCRIBE_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
+                raise UsageError(error.details()) from None
+            if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
+                raise JobError(error.details()) from None
+            raise Unreachable(
+                f"No worker answers at {address}. Start it, or leave out the node or the "
+                f"workload. ({error.details()})"
+            ) from None
+        if response.workload.name != workload:
+            raise Unreachable(f"The worker at {address} serves {response.workload.name}.")
+        return response
+
+    @asynccontextmanager
+    async def worker(self, workload: str, node: str) -> AsyncIterator[str]:
+        yield self._addresses[workload, node]

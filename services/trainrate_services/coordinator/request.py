@@ -1,0 +1,200 @@
+"""Boils a request down to one suite, in which every entry carries all of its own settings."""
+
+import asyncio
+import math
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from google.protobuf import json_format
+
+from trainrate.errors import JobError, UsageError, unknown_name
+from trainrate.results import struct_values, to_struct
+from trainrate.spec.spec import Placement
+from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
+from trainrate.v1.request_pb2 import Options, Suite, SuiteEntry
+from trainrate.v1.workload_pb2 import DescribeRequest, Workload
+from trainrate_services.coordinator.launchers import Launcher
+from trainrate_services.suites import DEFAULT_SUITE, builtin_suite, milarun
+from trainrate_services.workloads import workload_names
+
+MOST_REPEATS = 1000
+
+
+async def describe_workloads(
+    launcher: Launcher, names: Iterable[str]
+) -> tuple[dict[str, Workload], dict[str, str]]:
+    """Each from the first node that answers; for the others, why none did."""
+    described: dict[str, Workload] = {}
+    errors: dict[str, str] = {}
+
+    async def describe(name: str) -> None:
+        for node in (node for node, workloads in launcher.nodes.items() if name in workloads):
+            try:
+                described[name] = (await launcher.describe(name, node, DescribeRequest())).workload
+            except JobError as error:
+                errors[name] = str(error)
+            else:
+                errors.pop(name, None)
+                return
+
+    await asyncio.gather(*map(describe, names))
+    return described, errors
+
+
+async def as_suite(
+    request: CoordinatorServiceRunRequest, launcher: Launcher
+) -> tuple[Suite, list[str]]:
+    """The suite, and notices about what was translated or left out."""
+    suite = _base_suite(request)
+    available = {name for workloads in launcher.nodes.values() for name in workloads}
+    spelled = [_rename(entry, available) for entry in suite.workloads]
+    names = [entry.name for entry in suite.workloads]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UsageError(f"{twice[0]} is there twice. Use repeat, or give each entry a name.")
+
+    described, _ = await describe_workloads(launcher, {entry.workload for entry in suite.workloads})
+    notices: list[str] = []
+    shared = struct_values(request.params)
+    lacking: dict[str, list[str]] = {key: [] for key in shared}
+    known: set[str] = set()
+    for entry, spelling in zip(suite.workloads, spelled, strict=True):
+        settings = _Settings(entry, spelling, described.get(entry.workload))
+        for key in settings.apply(request, suite.options, shared):
+            lacking.setdefault(key, []).append(entry.name)
+        known |= settings.known
+        notices += [f"{entry.name}: {notice}" for notice in settings.notices]
+    for key, without in lacking.items():
+        if len(without) == len(names):
+            if key == "data":
+                raise UsageError(f"{', '.join(names)} reads no dataset. Leave data out.")
+            raise unknown_name("parameter", _plain(key), known)
+        if without:
+            notices.append(f"{_plain(key)} does not apply to {', '.join(without)}.")
+    suite.ClearField("options")
+    return suite, notices
+
+
+def _base_suite(request: CoordinatorServiceRunRequest) -> Suite:
+    if bool(request.workloads) + bool(request.suite) + request.HasField("custom_suite") > 1:
+        raise UsageError("Name workloads or a suite, not both.")
+    suite = Suite(workloads=[SuiteEntry(workload=name) for name in request.workloads])
+    if request.HasField("custom_suite"):
+        suite.CopyFrom(request.custom_suite)
+    elif not request.workloads:
+        suite = builtin_suite(request.suite or DEFAULT_SUITE)
+    if not suite.workloads:
+        raise UsageError("The suite holds no workload.")
+    suite.devices[:] = request.devices or list(suite.devices)
+    suite.nodes[:] = request.nodes or list(suite.nodes)
+    if request.HasField("repeat") or not suite.HasField("repeat"):
+        suite.repeat = request.repeat if request.HasField("repeat") else 1
+    if not 1 <= suite.repeat <= MOST_REPEATS:
+        raise UsageError(f"repeat must be from 1 to {MOST_REPEATS}, not {suite.repeat}.")
+    return suite
+
+
+def _rename(entry: SuiteEntry, available: set[str]) -> str:
+    """Put today's name in place of a 2020 one, and return the name as it was spelled."""
+    spelling = entry.workload if entry.workload in available else _plain(entry.workload)
+    entry.name = entry.name or spelling
+    entry.workload = spelling
+    if spelling not in available and (old := milarun.OLD_NAMES.get(spelling)):
+        entry.workload = old.workload
+        entry.gpu_preset = entry.gpu_preset or old.gpu_preset
+        entry.params.CopyFrom(to_struct({**old.params, **struct_values(entry.params)}))
+    if entry.workload in available:
+        return spelling
+    if entry.workload in workload_names():
+        raise UsageError(
+            f"This coordinator has no worker for {entry.workload}, only for "
+            f"{', '.join(sorted(available))}. Start one, as `make up` does."
+        )
+    old_names = {name for name, old in milarun.OLD_NAMES.items() if old.workload in available}
+    raise unknown_name("workload", spelling, available | old_names)
+
+
+def _plain(flag: str) -> str:
+    return flag.lstrip("-").replace("-", "_")
+
+
+class _Settings:
+    """Gathers one entry's parameters and options, from the weakest source to the strongest."""
+
+    def __init__(self, entry: SuiteEntry, spelling: str, workload: Workload | None) -> None:
+        """Without a `workload`, none of its workers answered, and everything is taken on trust."""
+        self._entry = entry
+        self._spelling = spelling
+        self._workload = workload
+        self._types = {param.name: param.type for param in workload.params} if workload else {}
+        self._params: dict[str, Any] = {}
+        self._options = Options()
+        self.known = {*self._types, *Options.DESCRIPTOR.fields_by_name}
+        self.notices: list[str] = []
+
+    def apply(
+        self, request: CoordinatorServiceRunRequest, defaults: Options, shared: Mapping[str, Any]
+    ) -> list[str]:
+        """Rewrite the entry. Returns the request's settings that this workload does not have."""
+        entry, workload = self._entry, self._workload
+        self._merge(defaults)
+        if unknown := self._take(struct_values(entry.params), entry.options):
+            error = unknown_name("parameter", _plain(unknown[0]), self.known)
+            raise UsageError(f"{entry.name}: {error}")
+        own_data = self._options.data
+        unknown = self._take(shared, request.options)
+        if workload and not workload.data and self._options.data != own_data:
+            self._options.ClearField("data")
+            unknown.append("data")
+        entry.params.CopyFrom(to_struct(self._params))
+        entry.options.CopyFrom(self._options)
+        entry.preset = request.preset or entry.preset
+        entry.placement = (
+            request.placement or entry.placement or (workload.placement if workload else "")
+        )
+        if entry.placement and entry.placement not in typing.get_args(Placement):
+            raise unknown_name("placement", entry.placement, typing.get_args(Placement))
+        entry.weight = entry.weight if entry.HasField("weight") else 1
+        if not 0 <= entry.weight < math.inf:
+            raise UsageError(f"{entry.name}: weight must be 0 or more, not {entry.weight:g}.")
+        return unknown
+
+    def _take(self, given: Mapping[str, Any], options: Options) -> list[str]:
+        """Take one source's settings, and return the keys that mean nothing to this workload."""
+        unknown = []
+        flags = Options()
+        for key, value in sorted(given.items()):
+            name = _plain(key)
+            if name in self._types:
+                self._params[name] = value
+            elif self._types.get(name.removeprefix("no_")) == "bool" and value is True:
+                self._params[name.removeprefix("no_")] = False
+            elif name in Options.DESCRIPTOR.fields_by_name:
+                _set_option(flags, name, value)
+            elif old := milarun.translate_flag(self._entry.workload, name, value, self._types):
+                self._params |= old[0]
+                self.notices += filter(None, [old[1]])
+            elif self._workload:
+                unknown.append(key)
+            else:
+                self._params[name] = value
+        if flags.HasField("max_count"):
+            count, notice = milarun.convert_count(self._spelling, flags.max_count, self._params)
+            flags.max_count = count
+            self.notices += filter(None, [notice])
+        flags.MergeFrom(options)
+        self._merge(flags)
+        return unknown
+
+    def _merge(self, stronger: Options) -> None:
+        if stronger.HasField("duration") or stronger.HasField("max_count"):
+            self._options.ClearField("duration")
+            self._options.ClearField("max_count")
+        self._options.MergeFrom(stronger)
+
+
+def _set_option(options: Options, name: str, value: Any) -> None:
+    try:
+        json_format.ParseDict({name: value}, options)
+    except json_format.ParseError:
+        raise UsageError(f"{value!r} is not a valid {name}.") from None

@@ -1,0 +1,59 @@
+"""Takes an earlier run's successful results over into a plan, which then measures only the rest."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from trainrate.errors import UsageError
+from trainrate.results import struct_values
+from trainrate.v1.request_pb2 import Options
+from trainrate.v1.result_pb2 import Result, State
+from trainrate.v1.workload_pb2 import WorkloadServiceRunRequest
+from trainrate_services.coordinator.plan import Assignment, RunPlan
+
+_ALONE = "Some of the node's devices were idle, as their results came from an earlier run."
+
+
+def keep_results(plan: RunPlan, kept: Iterable[Result]) -> None:
+    places = {_place(result): index for index, result in enumerate(plan.results)}
+    for result in kept:
+        index = places.get(_place(result))
+        if result.state != State.STATE_SUCCEEDED:
+            raise UsageError(
+                f"{result.name} on {result.device} did not succeed, so cannot be kept."
+            )
+        if index is None or _work(result) != _work(plan.results[index]):
+            raise UsageError(
+                f"{result.name} was measured on {result.node} {result.device}, and this run would "
+                "not measure it there in the same way. Resume with the same nodes, devices, "
+                "settings and version, or start a new run."
+            )
+        plan.results[index] = result
+    remaining = (_remainder(assignment, plan.results) for assignment in plan.assignments)
+    plan.assignments = [assignment for assignment in remaining if assignment.indices]
+
+
+def _place(result: Result) -> tuple[object, ...]:
+    return result.name, result.node, result.device, result.repeat, result.placement
+
+
+def _work(result: Result) -> tuple[Any, ...]:
+    """What must be equal. A longer timeout is a fair reason to resume."""
+    options = Options()
+    options.CopyFrom(result.options)
+    options.ClearField("timeout")
+    params = struct_values(result.params)
+    if result.auto_batch_size:
+        params["batch_size"] = "auto"
+    return result.workload, result.revision, params, options
+
+
+def _remainder(assignment: Assignment, results: list[Result]) -> Assignment:
+    indices = [i for i in assignment.indices if results[i].state != State.STATE_SUCCEEDED]
+    if len(indices) in (0, len(assignment.indices)):
+        return Assignment(assignment.workload, assignment.parts, indices)
+    part = WorkloadServiceRunRequest()
+    part.CopyFrom(assignment.parts[0])
+    part.devices[:] = [results[index].device for index in indices]
+    for index in indices:
+        results[index].warnings.append(_ALONE)
+    return Assignment(assignment.workload, [part], indices)

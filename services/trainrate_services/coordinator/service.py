@@ -1,0 +1,85 @@
+"""`CoordinatorService`."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from trainrate.errors import UsageError
+from trainrate.rpc.transport import RpcContext, as_status, serving
+from trainrate.v1 import coordinator_pb2 as pb
+from trainrate.v1 import coordinator_pb2_grpc as rpc
+from trainrate_services.coordinator.request import describe_workloads
+from trainrate_services.coordinator.runs import Runs
+
+DEFAULT_PAGE = 50
+
+
+class CoordinatorService(rpc.CoordinatorServiceServicer):
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+
+    async def ListWorkloads(
+        self, request: pb.ListWorkloadsRequest, context: RpcContext
+    ) -> pb.ListWorkloadsResponse:
+        launcher = self._runs.launcher
+        names = sorted({name for workloads in launcher.nodes.values() for name in workloads})
+        described, errors = await describe_workloads(launcher, names)
+        return pb.ListWorkloadsResponse(
+            workloads=[described[name] for name in names if name in described],
+            unreachable=[f"{name}: {error}" for name, error in sorted(errors.items())],
+        )
+
+    async def Run(
+        self, request: pb.CoordinatorServiceRunRequest, context: RpcContext
+    ) -> AsyncIterator[pb.CoordinatorServiceRunResponse]:
+        async with as_status(context):
+            if request.dry_run:
+                plan, _ = await self._runs.plan(request)
+                plan.ClearField("run_id")
+                yield pb.CoordinatorServiceRunResponse(plan=plan)
+                return
+            live = await self._runs.accept(request)
+        async for event in live.events():
+            yield pb.CoordinatorServiceRunResponse(event=event)
+
+    async def Status(
+        self, request: pb.CoordinatorServiceStatusRequest, context: RpcContext
+    ) -> pb.CoordinatorServiceStatusResponse:
+        async with as_status(context):
+            live = self._runs.find(request.run_id)
+        return pb.CoordinatorServiceStatusResponse(run=live.run, progress=live.progress.values())
+
+    async def Watch(
+        self, request: pb.CoordinatorServiceWatchRequest, context: RpcContext
+    ) -> AsyncIterator[pb.CoordinatorServiceWatchResponse]:
+        async with as_status(context):
+            live = self._runs.find(request.run_id)
+        async for event in live.events():
+            yield pb.CoordinatorServiceWatchResponse(event=event)
+
+    async def Cancel(
+        self, request: pb.CoordinatorServiceCancelRequest, context: RpcContext
+    ) -> pb.CoordinatorServiceCancelResponse:
+        async with as_status(context):
+            if not request.run_id:
+                raise UsageError("Name the run to cancel in run_id.")
+            live = self._runs.find(request.run_id)
+        return pb.CoordinatorServiceCancelResponse(run=await live.cancel())
+
+    async def ListRuns(
+        self, request: pb.ListRunsRequest, context: RpcContext
+    ) -> pb.ListRunsResponse:
+        async with as_status(context):
+            runs = self._runs.summaries(request.limit or DEFAULT_PAGE, request.before_run_id)
+        return pb.ListRunsResponse(runs=runs)
+
+
+@asynccontextmanager
+async def serving_coordinator(runs: Runs, address: str) -> AsyncIterator[int]:
+    register = partial(rpc.add_CoordinatorServiceServicer_to_server, CoordinatorService(runs))
+    service = pb.DESCRIPTOR.services_by_name["CoordinatorService"]
+    async with serving(address, service, register) as port:
+        try:
+            yield port
+        finally:
+            await runs.cancel_all()

@@ -1,0 +1,3 @@
+# A first look, in under a minute on two cores.
+options: {duration: 3}
+workloads: [polynomial, vae, word_lm, reinforce]

@@ -1,0 +1,59 @@
+"""Finds the largest batch that fits, by trying the job itself for two steps at a time."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from trainrate.hardware.cpu import available_memory
+from trainrate.hardware.devices import only_cpus
+from trainrate.v1.result_pb2 import State
+from trainrate_services.worker.execution import Execution
+from trainrate_services.worker.plan import Plan
+
+LARGEST_TRIED = 2**24
+# The search ends when the gap between a size that fits and one that does not is this small.
+RESOLUTION = 1 / 32
+_TWO_STEPS = {"duration": 1e-9, "warmup": 0.0}
+_MEMORY_SHARE = 0.9
+
+
+async def largest_fitting(fits: Callable[[int], Awaitable[bool]], first: int, limit: int) -> int:
+    """Double from `first`, then bisect. 0 if nothing fits."""
+    low, high = 0, limit + 1
+    size = min(first, limit)
+    while high - low > max(1, low * RESOLUTION):
+        if await fits(size):
+            low = size
+        else:
+            high = size
+        size = min(2 * low, limit) if high > limit else (low + high) // 2
+    return low
+
+
+async def find_batch_size(
+    plan: Plan, limit: float, deadline: float, cancelled: asyncio.Event
+) -> int:
+    """If no trial works, a size at which the job itself then fails and says why."""
+    first = int(plan.jobs[0].params["batch_size"])
+    # A CPU has no allocator that refuses, and the kernel's answer is to kill whatever is largest.
+    memory_limit = int(available_memory() * _MEMORY_SHARE / len(plan.jobs))
+    jobs = [
+        replace(
+            job,
+            limits=_TWO_STEPS,
+            evaluate=False,
+            save_checkpoints=False,
+            full_batches=True,
+            memory_limit=memory_limit if only_cpus(job.devices) else None,
+        )
+        for job in plan.jobs
+    ]
+
+    async def fits(size: int) -> bool:
+        if cancelled.is_set() or asyncio.get_running_loop().time() > deadline:
+            return False
+        trial = replace(plan, jobs=jobs).with_batch_size(size)
+        results = await Execution(trial, lambda *_: None).run(deadline, cancelled)
+        return all(result.state == State.STATE_SUCCEEDED for result in results)
+
+    return await largest_fitting(fits, first, int(min(limit, LARGEST_TRIED))) or 1

@@ -1,0 +1,130 @@
+"""Runs a plan's processes side by side, and finds out how each ended."""
+
+import asyncio
+import json
+import sys
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+
+from google.protobuf.json_format import ParseDict
+
+from trainrate.job import Job
+from trainrate.results import fail, join_ranks
+from trainrate.rpc.live import finishes_before
+from trainrate.v1.result_pb2 import Failure, Result, State, Window
+from trainrate_services.worker.plan import Plan
+from trainrate_services.worker.process import Child, start_child
+
+# After one rank fails, how long the others have to say why before they are killed.
+_TEAM_GRACE_SECONDS = 1.0
+
+#: Takes a result's index, its latest window, and its progress.
+OnWindow = Callable[[int, Window, float], None]
+
+
+@dataclass
+class _Member:
+    job: Job
+    child: Child
+    windows: list[Window] = field(default_factory=list)
+    ready: bool = False
+    #: Its result as it stood when it had its number.
+    measured: Result | None = None
+    result: Result | None = None
+
+
+class Execution:
+    def __init__(self, plan: Plan, on_window: OnWindow) -> None:
+        self._plan = plan
+        self._on_window = on_window
+        self._members: list[_Member] = []
+        self._team_broken = asyncio.Event()
+
+    async def run(self, deadline: float, cancelled: asyncio.Event) -> list[Result]:
+        """What was found out for each of the plan's results. Its processes are gone by then."""
+        timed_out = False
+        async with AsyncExitStack() as stack:
+            for job in self._plan.jobs:
+                child = await stack.enter_async_context(start_child(job, self._environment()))
+                self._members.append(_Member(job, child))
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await finishes_before(self._follow_all(), cancelled)
+            except TimeoutError:
+                timed_out = True
+            await asyncio.gather(*(member.child.kill() for member in self._members))
+            results = [self._outcome(member, timed_out) for member in self._members]
+        return [join_ranks(results)] if self._plan.is_team else results
+
+    def _environment(self) -> dict[str, str]:
+        on_one_node = self._plan.jobs[0].team_size == len(self._plan.jobs)
+        if self._plan.is_team and on_one_node:
+            return {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+        return {}
+
+    async def _follow_all(self) -> None:
+        following = asyncio.gather(*map(self._follow, range(len(self._members))))
+        if not await finishes_before(asyncio.shield(following), self._team_broken):
+            await asyncio.wait([following], timeout=_TEAM_GRACE_SECONDS)
+
+    async def _follow(self, index: int) -> None:
+        member = self._members[index]
+        async for message in member.child.messages():
+            match message["kind"]:
+                case "window":
+                    member.windows.append(ParseDict(message["window"], Window()))
+                    if index < len(self._plan.results):
+                        self._on_window(index, member.windows[-1], message["progress"])
+                    continue
+                case "ready":
+                    member.ready = True
+                case "measured":
+                    member.measured = ParseDict(message["result"], Result())
+                case "result":
+                    member.result = ParseDict(message["result"], Result())
+                    break
+            self._release()
+        await member.child.wait()
+        if member.result is None and not member.child.was_killed:
+            member.result = Result(failure=member.child.explain_death())
+        if member.result and member.result.HasField("failure") and self._plan.is_team:
+            self._team_broken.set()
+        self._release()
+
+    def _release(self) -> None:
+        """Start the devices together, and stop them together. One that has ended holds up none."""
+        living = [member for member in self._members if member.result is None]
+        for order, due in (
+            ("start", all(member.ready for member in living)),
+            ("stop", all(member.measured is not None for member in living)),
+        ):
+            for member in living if due else ():
+                member.child.send(json.dumps(order))
+
+    def _outcome(self, member: _Member, timed_out: bool) -> Result:
+        result = member.result
+        if result is None and member.job.has_peers:
+            # It was only keeping up the load for a device that never finished.
+            nothing_owed = not (member.job.evaluate or member.job.save_checkpoints)
+            result = member.measured if nothing_owed else None
+        if result is None:
+            result = Result(state=State.STATE_CANCELLED)
+            if timed_out:
+                fail(result, Failure(cause="timeout", message=self._explain_timeout(member)))
+        elif result.HasField("failure"):
+            fail(result, result.failure)
+        else:
+            result.state = State.STATE_SUCCEEDED
+        if result.HasField("failure"):
+            result.failure.log = member.child.log
+        if not result.windows:
+            result.windows.extend(member.windows)
+        return result
+
+    def _explain_timeout(self, member: _Member) -> str:
+        where = f"{sum(window.steps for window in member.windows)} steps were reported"
+        if member.ready and not all(other.ready or other.result for other in self._members):
+            where = "it was waiting for another device's first step"
+        timeout = self._plan.results[0].options.timeout
+        return f"Not finished after {timeout:g} s; {where}. If it is only slow, raise the timeout."

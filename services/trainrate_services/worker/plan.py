@@ -1,0 +1,200 @@
+"""Turns a request into the processes to start, or refuses it."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from trainrate.errors import UsageError
+from trainrate.hardware.cores import physical_cores, share_cores
+from trainrate.hardware.cpu import allowed_cores, thread_count
+from trainrate.hardware.devices import (
+    DeviceProbe,
+    choose_devices,
+    cpu_set_count,
+    kind_of,
+    only_cpus,
+    parse_devices,
+)
+from trainrate.job import Job
+from trainrate.results import struct_values, to_struct
+from trainrate.spec.describe import describe
+from trainrate.spec.spec import all_fields, ineffective, resolve
+from trainrate.spec.workload import Workload
+from trainrate.v1.result_pb2 import Device, Result, State
+from trainrate.v1.workload_pb2 import (
+    DescribeRequest,
+    DescribeResponse,
+    WorkloadServiceRunRequest,
+)
+from trainrate_services.worker.options import resolve_options, timer_limits
+
+
+@dataclass(frozen=True)
+class Plan:
+    #: One for each of `jobs`, or a single one where they train together.
+    results: list[Result]
+    jobs: list[Job]
+    notices: list[str]
+
+    @property
+    def is_team(self) -> bool:
+        return self.jobs[0].team_size > 1
+
+    def with_batch_size(self, size: int) -> "Plan":
+        jobs = [replace(job, params=job.params | {"batch_size": size}) for job in self.jobs]
+        return replace(self, jobs=jobs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Planner:
+    workload: Workload
+    node: str
+    probe: DeviceProbe
+    state: Path
+    #: If set, every path in a request must lie within it or within `state`.
+    data_root: Path | None = None
+
+    async def describe(self, request: DescribeRequest) -> DescribeResponse:
+        response = DescribeResponse(workload=describe(self.workload), node=self.node)
+        if request.list_devices:
+            response.devices.extend(await self.probe.devices())
+        if request.HasField("check"):
+            plan = await self.plan(request.check)
+            response.planned.extend(plan.results)
+            response.notices.extend(plan.notices)
+        return response
+
+    async def plan(self, request: WorkloadServiceRunRequest) -> Plan:
+        workload, spec = self.workload, self.workload.spec
+        node = request.node or self.node
+        options = resolve_options(request.options)
+        if options.data:
+            if spec.data is None:
+                raise UsageError(f"{workload.name} reads no dataset. Leave data out.")
+            options.data = str(self._locate("data", options.data))
+        changes = struct_values(request.params)
+        auto_batch = changes.get("batch_size") == "auto" and "batch_size" in all_fields(spec)
+        if auto_batch:
+            del changes["batch_size"]
+        names = parse_devices(request.devices)
+        devices = choose_devices(
+            names, [] if only_cpus(names) else await self.probe.devices(), node
+        )
+        on_cpu = kind_of(devices[0].name) == "cpu"
+        preset = request.preset or ("tiny" if on_cpu and "tiny" in spec.presets else "standard")
+        settings = resolve(spec, preset, changes)
+        params = self._locate_paths(settings.json())
+
+        base = Job(
+            workload=workload.source,
+            preset=preset,
+            params=params,
+            limits=timer_limits(options),
+            devices=[],
+            files="",
+            seed=options.seed,
+            data=options.data or None,
+            evaluate=options.evaluate,
+            save_checkpoints=options.save_checkpoints,
+        )
+        jobs = _spread(base, devices, request.cpu_sets)
+        groups = [[device.name] for device in devices]
+        if request.HasField("team"):
+            jobs = _form_team(jobs, request, one_process=spec.one_process(settings.params))
+            groups = [[device.name for device in devices]]
+            if auto_batch and jobs[0].team_size > len(jobs):
+                raise UsageError("batch_size auto works on one node. Find it there, and name it.")
+        results = [
+            Result(
+                workload=workload.name,
+                name=workload.name,
+                node=node,
+                device=",".join(group),
+                state=State.STATE_QUEUED,
+                unit=spec.unit,
+                revision=spec.revision,
+                preset=preset,
+                params=to_struct(params),
+                options=options,
+                placement="together" if request.HasField("team") else "each",
+                weight=1,
+                auto_batch_size=auto_batch,
+            )
+            for group in groups
+        ]
+        notices = ineffective(spec, settings, changes)
+        if options.save_checkpoints and not spec.training:
+            notices.append("It trains no model, so it saves no checkpoint.")
+        return Plan(results, jobs, notices)
+
+    def _locate_paths(self, params: dict[str, Any]) -> dict[str, Any]:
+        fields = all_fields(self.workload.spec)
+        return {
+            name: str(self._locate(name, value)) if value and fields[name].kind == "path" else value
+            for name, value in params.items()
+        }
+
+    def _locate(self, name: str, text: str) -> Path:
+        if "\0" in text:
+            raise UsageError(f"{name} must be a path, not {text!r}.")
+        path = Path(os.path.realpath((self.data_root or Path()) / text))
+        if self.data_root and not any(
+            path.is_relative_to(root.resolve()) for root in (self.data_root, self.state)
+        ):
+            raise UsageError(f"{name} {text!r} lies outside the data root {self.data_root}.")
+        if not os.access(path, os.R_OK):
+            remedy = f" Paths are relative to {self.data_root} there." if self.data_root else ""
+            raise UsageError(
+                f"{name} {str(path)!r} does not exist on {self.node}, or may not be read.{remedy}"
+            )
+        return path
+
+
+def _spread(base: Job, devices: list[Device], cpu_sets: int) -> list[Job]:
+    """A process for each device, with its share of the cores."""
+    names = [device.name for device in devices]
+    sets = 1 if names == ["cpu"] else max(cpu_sets, cpu_set_count(names))
+    sharers = max(sets, len(devices))
+    return [
+        replace(
+            base,
+            devices=[name],
+            cores=cores,
+            threads=_threads(cores, sharers),
+            has_peers=len(devices) > 1,
+        )
+        for name, cores in zip(names, share_cores(devices, sets, allowed_cores()), strict=True)
+    ]
+
+
+def _threads(cores: list[int], sharers: int) -> int:
+    chosen = os.environ.get("OMP_NUM_THREADS", "")
+    if chosen.isdigit() and int(chosen):
+        return int(chosen)
+    return thread_count(len(physical_cores(cores)), sharers)
+
+
+def _form_team(
+    jobs: list[Job], request: WorkloadServiceRunRequest, *, one_process: bool
+) -> list[Job]:
+    team = request.team
+    size = team.size or len(jobs)
+    if team.first_rank + len(jobs) > size:
+        raise UsageError(
+            f"{len(jobs)} devices from rank {team.first_rank} exceed a team of {size}."
+        )
+    if bool(team.first_rank) != bool(team.rendezvous):
+        raise UsageError("team.rendezvous must be given on every node but rank 0's.")
+    if not one_process:
+        return [
+            replace(job, rank=rank, team_size=size, rendezvous=team.rendezvous, has_peers=False)
+            for rank, job in enumerate(jobs, team.first_rank)
+        ]
+    if size > len(jobs):
+        raise UsageError("One process cannot drive several nodes. Use DDP, or one node.")
+    cores = sorted({core for job in jobs for core in job.cores})
+    names = [job.devices[0] for job in jobs]
+    return [
+        replace(jobs[0], devices=names, cores=cores, threads=_threads(cores, 1), has_peers=False)
+    ]

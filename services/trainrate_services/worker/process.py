@@ -1,0 +1,159 @@
+"""One job's child process, which leaves nothing behind when it ends."""
+
+import asyncio
+import json
+import os
+import re
+import secrets
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from trainrate.hardware.cpu import read_text
+from trainrate.job import CHILD_ENVIRONMENT, Job
+from trainrate.v1.result_pb2 import Failure
+
+# Every descendant inherits this variable, even one that leaves the process group.
+_MARKER = "TRAINRATE_JOB"
+_LOG_BYTES = 4000
+_LONGEST_MESSAGE = 2**28
+# A process inside a hung driver call cannot be killed, and must not hang the worker too.
+_DEATH_SECONDS = 30
+
+
+class Child:
+    def __init__(
+        self,
+        process: asyncio.subprocess.Process,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        output: int,
+        marker: str,
+    ) -> None:
+        self._process = process
+        self._reader = reader
+        self._writer = writer
+        self._output = output
+        self._marker = marker
+        self._log = b""
+        self.was_killed = False
+        self._oom_kills = _oom_kills()
+        asyncio.get_running_loop().add_reader(output, self._read_output)
+        # Its loader workers hold the socket too, so it only closes once they are gone.
+        self._reaper = asyncio.create_task(self._reap())
+
+    def send(self, line: str) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(line.encode() + b"\n")
+
+    async def messages(self) -> AsyncIterator[dict[str, Any]]:
+        with suppress(ConnectionError):
+            while (line := await self._reader.readline()).endswith(b"\n"):
+                yield json.loads(line)
+
+    async def kill(self) -> None:
+        if self._process.returncode is None:
+            self.was_killed = True
+            with suppress(ProcessLookupError):
+                os.kill(self._process.pid, signal.SIGKILL)
+        await self.wait()
+
+    async def wait(self) -> None:
+        await asyncio.wait([self._reaper], timeout=_DEATH_SECONDS)
+
+    @property
+    def log(self) -> str:
+        self._read_output()
+        return self._log.decode(errors="replace")
+
+    def explain_death(self) -> Failure:
+        """Why it ended without a result."""
+        status = self._process.returncode or 0
+        if status == -signal.SIGKILL and _oom_kills() > self._oom_kills:
+            message = "The kernel killed it for lack of memory. Use a smaller batch_size."
+            return Failure(cause="out_of_memory", message=message)
+        if status == -signal.SIGBUS:
+            message = "Bus error: /dev/shm is probably full. Run the container with --shm-size 8g."
+            return Failure(cause="out_of_memory", message=message)
+        how = f"exited with status {status}"
+        if status < 0:
+            how = f"was killed by signal {-status} ({signal.strsignal(-status)})"
+        return Failure(cause="crashed", message=f"The process {how} before it gave a result.")
+
+    def close(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._output)
+        self._writer.close()
+
+    def _read_output(self) -> None:
+        with suppress(BlockingIOError):
+            if output := os.read(self._output, 2**16):
+                self._log = (self._log + output)[-_LOG_BYTES:]
+            else:
+                asyncio.get_running_loop().remove_reader(self._output)
+
+    async def _reap(self) -> None:
+        await self._process.wait()
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        while await asyncio.to_thread(_kill_marked, self._marker):
+            await asyncio.sleep(0.02)
+
+
+@asynccontextmanager
+async def start_child(job: Job, environment: dict[str, str]) -> AsyncIterator[Child]:
+    scratch = tempfile.mkdtemp(prefix="trainrate-")
+    marker = secrets.token_hex(8)
+    # Caches in the scratch folder: the user may have no home, and every compilation starts cold.
+    defaults = CHILD_ENVIRONMENT | environment
+    defaults |= {"TORCHINDUCTOR_CACHE_DIR": f"{scratch}/inductor", "TRITON_HOME": scratch}
+    defaults |= {"OMP_NUM_THREADS": str(job.threads), "USER": "trainrate"}
+    ours, theirs = socket.socketpair()
+    output, output_end = os.pipe()
+    os.set_blocking(output, False)
+    try:
+        with theirs, os.fdopen(output_end, "wb") as sink:
+            process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-u", "-m", "trainrate.child", str(theirs.fileno())),
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=sink,
+                stderr=sink,
+                pass_fds=[fd for fd in (theirs.fileno(), job.rendezvous_fd) if fd is not None],
+                start_new_session=True,
+                env=defaults | dict(os.environ) | {"TMPDIR": scratch, _MARKER: marker},
+            )
+        streams = await asyncio.open_connection(sock=ours, limit=_LONGEST_MESSAGE)
+        child = Child(process, *streams, output, marker)
+        try:
+            child.send(job.to_json())
+            yield child
+        finally:
+            await child.kill()
+            child.close()
+    finally:
+        os.close(output)
+        await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
+
+
+def _kill_marked(marker: str) -> bool:
+    """Kill what is left of a job, and tell whether anything was."""
+    found = False
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if process.environ().get(_MARKER) == marker:
+                found = True
+                process.kill()
+    return found
+
+
+def _oom_kills() -> int:
+    match = re.search(r"^oom_kill (\d+)", read_text(Path("/proc/vmstat")), re.M)
+    return int(match[1]) if match else 0

@@ -1,0 +1,67 @@
+"""`WorkloadService`."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from trainrate.errors import UsageError
+from trainrate.rpc.transport import RpcContext, as_status, serving
+from trainrate.v1 import workload_pb2 as pb
+from trainrate.v1 import workload_pb2_grpc as rpc
+from trainrate_services.worker.jobs import Jobs
+
+
+class WorkloadService(rpc.WorkloadServiceServicer):
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs = jobs
+
+    async def Describe(
+        self, request: pb.DescribeRequest, context: RpcContext
+    ) -> pb.DescribeResponse:
+        async with as_status(context):
+            return await self._jobs.planner.describe(request)
+
+    async def Run(
+        self, request: pb.WorkloadServiceRunRequest, context: RpcContext
+    ) -> AsyncIterator[pb.WorkloadServiceRunResponse]:
+        async with as_status(context):
+            accepted = await self._jobs.accept(request)
+        async for event in accepted.live.events():
+            port = accepted.rendezvous_port if event.HasField("accepted") else 0
+            yield pb.WorkloadServiceRunResponse(event=event, rendezvous_port=port)
+
+    async def Status(
+        self, request: pb.WorkloadServiceStatusRequest, context: RpcContext
+    ) -> pb.WorkloadServiceStatusResponse:
+        async with as_status(context):
+            live = self._jobs.find(request.run_id)
+        return pb.WorkloadServiceStatusResponse(run=live.run, progress=live.progress.values())
+
+    async def Watch(
+        self, request: pb.WorkloadServiceWatchRequest, context: RpcContext
+    ) -> AsyncIterator[pb.WorkloadServiceWatchResponse]:
+        async with as_status(context):
+            live = self._jobs.find(request.run_id)
+        async for event in live.events():
+            yield pb.WorkloadServiceWatchResponse(event=event)
+
+    async def Cancel(
+        self, request: pb.WorkloadServiceCancelRequest, context: RpcContext
+    ) -> pb.WorkloadServiceCancelResponse:
+        async with as_status(context):
+            if not request.run_id:
+                raise UsageError("Name the job to cancel in run_id.")
+            live = self._jobs.find(request.run_id)
+        return pb.WorkloadServiceCancelResponse(run=await live.cancel())
+
+
+@asynccontextmanager
+async def serving_worker(jobs: Jobs, address: str) -> AsyncIterator[int]:
+    register = partial(rpc.add_WorkloadServiceServicer_to_server, WorkloadService(jobs))
+    async with serving(
+        address, pb.DESCRIPTOR.services_by_name["WorkloadService"], register
+    ) as port:
+        try:
+            yield port
+        finally:
+            await jobs.cancel_all()
