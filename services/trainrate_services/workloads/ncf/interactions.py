@@ -1,0 +1,113 @@
+"""Who rated what: the leave-one-out split, and draws of the items that a user has not rated."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trainrate.data.movielens import Ratings
+
+TASTES = 8
+#: The part of the synthetic ratings that follows a user's taste, and not general popularity.
+TASTE_SHARE = 0.7
+
+
+@dataclass(frozen=True)
+class Interactions:
+    user_count: int
+    item_count: int
+    #: The training pairs as user × item_count + item, ascending and without repeats.
+    pairs: Tensor
+    #: The users who can be evaluated, and the item held out for each.
+    test_users: Tensor
+    test_items: Tensor
+
+
+def leave_last_out(ratings: Ratings) -> Interactions:
+    """Hold out each user's latest item; among equal times, the last in the file."""
+    users, user_count, item_count = ratings.users, len(ratings.user_ids), len(ratings.movie_ids)
+    latest_time = np.full(user_count, -np.inf)
+    np.maximum.at(latest_time, users, ratings.times)
+    rows = np.flatnonzero(ratings.times == latest_time[users])
+    latest_row = np.zeros(user_count, np.int64)
+    np.maximum.at(latest_row, users[rows], rows)
+
+    pairs = users.astype(np.int64)
+    pairs *= item_count
+    pairs += ratings.movies
+    latest_pairs = pairs[latest_row]
+    pairs.sort()
+    # A repeated rating counts once, or a held-out pair could be trained on too.
+    keep = np.concatenate([[True], pairs[1:] != pairs[:-1]])
+    rated = np.add.reduceat(keep, _starts(pairs, user_count, item_count), dtype=np.int32)
+    keep[np.searchsorted(pairs, latest_pairs[rated > 1])] = False
+    # Someone who has rated everything has nothing to rank the held-out item against.
+    test_users = np.flatnonzero((rated > 1) & (rated < item_count))
+    arrays = pairs[keep], test_users, latest_pairs[test_users] % item_count
+    return Interactions(user_count, item_count, *map(torch.from_numpy, arrays))
+
+
+def _starts(pairs: NDArray[np.int64], user_count: int, item_count: int) -> NDArray[np.intp]:
+    return np.searchsorted(pairs, np.arange(user_count) * item_count)
+
+
+class Unrated:
+    """Each user's items outside the training pairs.
+
+    The nth of them takes one binary search. Drawing and rejecting would wait for the device.
+    """
+
+    def __init__(self, data: Interactions, device: torch.device) -> None:
+        pairs = data.pairs.to(device)
+        firsts = torch.arange(data.user_count + 1, device=device) * data.item_count
+        self._starts = torch.searchsorted(pairs, firsts)
+        #: The number of unrated items of each user.
+        self.counts = data.item_count - self._starts.diff()
+        # Among all pairs in order: how many unrated ones come before each rated one, and each user.
+        self._before_pair = torch.arange(0, -len(pairs), -1, device=device).add_(pairs)
+        self._before_user = firsts - self._starts
+
+    def nth(self, users: Tensor, n: Tensor) -> Tensor:
+        rated_before = torch.searchsorted(
+            self._before_pair, self._before_user[users] + n, right=True
+        )
+        return n + rated_before - self._starts[users]
+
+    def draw(self, users: Tensor, each: int, generator: torch.Generator) -> Tensor:
+        """Users × `each` items, uniformly and with replacement."""
+        users = users[:, None]
+        return self.nth(users, _below(self.counts[users], each, generator))
+
+    def draw_except(
+        self, users: Tensor, items: Tensor, each: int, generator: torch.Generator
+    ) -> Tensor:
+        """As `draw`, but never the user's entry in `items`, which must be unrated."""
+        users = users[:, None]
+        n = _below(self.counts[users] - 1, each, generator)
+        return self.nth(users, n + (self.nth(users, n) >= items[:, None]))
+
+
+def _below(limits: Tensor, each: int, generator: torch.Generator) -> Tensor:
+    shape = (len(limits), each)
+    return torch.randint(2**62, shape, generator=generator, device=limits.device) % limits
+
+
+def synthetic_ratings(users: int, items: int, ratings_per_user: int, seed: int) -> Ratings:
+    """A few films are popular with everyone, and others within each group of like tastes."""
+    generator = np.random.default_rng(seed)
+    shape = (users, ratings_per_user)
+    tastes = generator.integers(TASTES, size=(users, 1), dtype=np.int32)
+    places = generator.random(shape, np.float32) ** 2
+    by_taste = generator.random(shape, np.float32) < TASTE_SHARE
+    places = np.where(by_taste, (places + tastes.astype(np.float32)) / TASTES, places)
+    movies = (places * items).astype(np.int32).clip(max=items - 1).ravel()
+    return Ratings(
+        users=np.repeat(np.arange(users, dtype=np.int32), ratings_per_user),
+        movies=movies,
+        stars=np.ones(len(movies), np.float32),
+        times=np.tile(np.arange(ratings_per_user, dtype=np.float64), users),
+        user_ids=np.arange(users),
+        movie_ids=np.arange(items),
+    )

@@ -1,0 +1,99 @@
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from trainrate.data.movielens import read_ratings
+from trainrate.errors import BadData
+from trainrate.training import Context, Step
+
+from .interactions import Interactions, Unrated, leave_last_out, synthetic_ratings
+from .model import NeuMF
+from .spec import CANDIDATES, Params
+
+#: Negatives are drawn for about this many batches at once: few kernels, and no long pause.
+BATCHES_PER_DRAW = 32
+EVALUATION_USERS = 256
+
+
+def train(params: Params, ctx: Context) -> Iterator[Step]:
+    data = load_interactions(params, ctx)
+    unrated = Unrated(data, ctx.device)
+    model = ctx.prepare(NeuMF(data.user_count, data.item_count, params.factors, params.layers))
+    optimizer = torch.optim.Adam(model.parameters(), lr=params.lr, fused=True)
+    ctx.evaluator(lambda: evaluate(model, data, unrated, params.topk, ctx))
+
+    for users, items, labels in ctx.batches(draw_batches(data, unrated, params, ctx)):
+        with ctx.autocast():
+            loss = F.binary_cross_entropy_with_logits(model(users, items).float(), labels)
+        ctx.update(optimizer, loss)
+        yield Step(len(labels), {"loss": loss.detach()})
+
+
+def load_interactions(params: Params, ctx: Context) -> Interactions:
+    if not ctx.data:
+        sizes = params.users, params.items, params.ratings_per_user
+        return leave_last_out(synthetic_ratings(*sizes, ctx.seed))
+    data = leave_last_out(read_ratings(ctx.data))
+    if not len(data.test_users):
+        problem = "has no user with two rated films and an unrated one. Use more ratings."
+        raise BadData(ctx.data, problem)
+    return data
+
+
+def draw_batches(
+    data: Interactions, unrated: Unrated, params: Params, ctx: Context
+) -> Iterator[tuple[Tensor, ...]]:
+    """Users, items and labels. An epoch holds every training pair once, with its negatives."""
+    group = 1 + params.negatives
+    own_pairs = -(-len(data.pairs) // ctx.team_size)
+    if own_pairs * group < params.batch_size:
+        ctx.warn(f"The data is so small that every batch is smaller than {params.batch_size}.")
+    # A multiple of the batch size, so that only an epoch's last batch is short.
+    per_draw = params.batch_size * max(1, BATCHES_PER_DRAW // group)
+    per_draw = min(per_draw, max(1, len(data.pairs) // ctx.team_size))
+    generator = torch.Generator(ctx.device).manual_seed(ctx.rank_seed + 1)
+    for (pairs,) in ctx.shuffled(data.pairs, batch_size=per_draw):
+        users, rated = pairs // data.item_count, pairs % data.item_count
+        items = torch.cat([rated[:, None], unrated.draw(users, params.negatives, generator)], dim=1)
+        order = torch.randperm(items.numel(), generator=generator, device=ctx.device)
+        samples = users[order // group], items.flatten()[order], (order % group == 0).float()
+        yield from zip(*(tensor.split(params.batch_size) for tensor in samples), strict=True)
+
+
+def evaluate(
+    model: Callable[[Tensor, Tensor], Tensor],
+    data: Interactions,
+    unrated: Unrated,
+    topk: int,
+    ctx: Context,
+) -> dict[str, float]:
+    if not len(data.test_users):
+        return {}
+    generator = torch.Generator(ctx.device).manual_seed(ctx.seed)  # the same candidates each time
+    popularity = torch.bincount(data.pairs % data.item_count, minlength=data.item_count)
+    popularity = popularity.to(ctx.device)
+    hit = (torch.arange(CANDIDATES, device=ctx.device) < topk).float()
+    gain = hit / torch.log2(torch.arange(CANDIDATES, device=ctx.device) + 2)
+    totals = torch.zeros(3, device=ctx.device)
+    tests = torch.stack([data.test_users, data.test_items]).to(ctx.device)
+    for users, held_out in tests.split(EVALUATION_USERS, dim=1):
+        others = unrated.draw_except(users, held_out, CANDIDATES - 1, generator)
+        items = torch.cat([held_out[:, None], others], dim=1)
+        scores = model(users.repeat_interleave(CANDIDATES), items.flatten()).view_as(items)
+        figures = (scores, hit), (scores, gain), (popularity[items], hit)
+        totals += torch.stack([credit(*figure).sum() for figure in figures])
+    means = (totals / len(data.test_users)).tolist()
+    return dict(zip(("hit_rate", "ndcg", "popularity_hit_rate"), means, strict=True))
+
+
+def credit(scores: Tensor, worth: Tensor) -> Tensor:
+    """The worth of the place that each row's first candidate takes.
+
+    Ties share their places' worth, so that a model which scores all alike earns only chance.
+    """
+    own, others = scores[:, :1], scores[:, 1:]
+    first, last = (~(others <= own)).sum(1), (~(others < own)).sum(1)  # a NaN comes last
+    running = F.pad(worth.cumsum(0), (1, 0))
+    return (running[last + 1] - running[first]) / (last + 1 - first)
