@@ -24,11 +24,15 @@ def is_litter(name: str) -> bool:
 
 def list_files(path: Path) -> list[Path]:
     """The file `path`, or every file below that folder, sorted and without litter."""
-    if path.is_file():
-        return [path]
+    try:
+        return [path] if path.is_file() else _files_below(path)
+    except OSError as error:
+        raise BadData(error.filename, f"cannot be read: {error.strerror}.") from None
 
+
+def _files_below(path: Path) -> list[Path]:
     def refuse(error: OSError) -> None:
-        raise BadData(error.filename, f"cannot be read: {error.strerror}.")
+        raise error
 
     found: list[Path] = []
     visited = set()
@@ -64,12 +68,16 @@ def read_text(path: Path) -> str:
     try:
         text = content.decode("utf-16" if utf16 else "utf-8-sig")
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
+        line = _last_line(error.object[: error.start].decode(error.encoding))
         raise BadData(path, "is not UTF-8 text. Save it as UTF-8.", line) from None
     if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
+        line = _last_line(text[: text.index("\0")])
         raise BadData(path, "is not a text file. Save it as UTF-8.", line)
     return text
+
+
+def _last_line(text: str) -> int:
+    return len(_LINE_END.findall(text)) + 1
 
 
 def read_lines(path: Path) -> list[str]:

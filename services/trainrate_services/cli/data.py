@@ -1,0 +1,149 @@
+"""`trainrate data`: fetch a public dataset, or check one's own.
+
+The commands import what they need themselves, so that `trainrate --help` stays fast.
+"""
+
+import json
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trainrate.data.catalog import DATASETS, dataset_name
+
+app = typer.Typer(help="Fetch and check real datasets.", no_args_is_help=True)
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
+MOST_PROBLEMS_SHOWN = 50
+
+
+@app.command()
+def fetch(
+    name: Annotated[str, typer.Argument(metavar="NAME", help=f"One of: {', '.join(DATASETS)}.")],
+    to: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where to make the dataset's folder, DIR/NAME.")
+    ] = Path("data"),
+    mirror: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="A folder that holds the files under their official names."
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Download a dataset, check it and unpack it. Run it again to resume."""
+    from trainrate.data import download
+    from trainrate.errors import BadData
+
+    name = dataset_name(name)
+    folder = (to.expanduser() / name).absolute()
+    try:
+        with _progress(in_bytes=True) as show:
+            fetched = download.fetch(DATASETS[name], folder, mirror, show)
+    except (download.FetchError, BadData) as error:  # a bad archive is not the user's input
+        typer.echo(_printable(f"Error: {error}"), err=True)
+        raise typer.Exit(1) from None
+    command = _run_command(DATASETS[name].workload, folder)
+    if as_json:
+        _print_json(name=name, path=str(folder), downloaded=fetched, command=command)
+    else:
+        _print(f"{name} is {'now' if fetched else 'already'} in {folder}. To train on it:", command)
+
+
+@app.command()
+def check(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A dataset's folder or file.")],
+    as_json: AsJson = False,
+) -> None:
+    """Say what a dataset holds and which workloads read it, and name its broken files."""
+    from trainrate.data.describe import describe
+    from trainrate_services.workloads import builtin_workload, workload_names
+
+    path = path.expanduser()
+    with _progress(in_bytes=False) as show:
+        found = describe(path, lambda done, total: show("Decoding the images", done, total))
+    readers = found.format.readers({n: builtin_workload(n).spec.data for n in workload_names()})
+    if as_json:
+        _print_json(
+            path=str(path),
+            format=found.format.name,
+            counts=found.counts,
+            fingerprint=found.fingerprint,
+            workloads=readers,
+            problems=found.problems,
+        )
+    else:
+        rows = {
+            "path": str(path),
+            "format": found.format.title,
+            **{key.replace("_", " "): f"{count:,}" for key, count in found.counts.items()},
+            "fingerprint": found.fingerprint,
+            "workloads": ", ".join(readers),
+            "problems": f"{len(found.problems):,}" if found.problems else "none",
+        }
+        width = max(map(len, rows))
+        _print(*(f"{key:<{width}}  {value}" for key, value in rows.items()))
+        _print(*found.problems[:MOST_PROBLEMS_SHOWN])
+        if len(found.problems) > MOST_PROBLEMS_SHOWN:
+            _print(
+                f"And {len(found.problems) - MOST_PROBLEMS_SHOWN:,} more. --json lists them all."
+            )
+    if found.problems:
+        raise typer.Exit(2)
+
+
+def _run_command(workload: str, folder: Path) -> str:
+    return shlex.join(["trainrate", "run", workload, "--data", str(folder)])
+
+
+def _print(*lines: str) -> None:
+    for line in lines:
+        typer.echo(_printable(line))
+
+
+def _printable(text: str) -> str:
+    """File names may hold terminal codes, or bytes that are not text."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def _print_json(**document: object) -> None:
+    typer.echo(json.dumps(document, indent=2))
+
+
+@contextmanager
+def _progress(*, in_bytes: bool) -> Iterator[Callable[[str, int, int | None], None]]:
+    """A bar on stderr for the work in hand. In a log, bytes get a line at each tenth instead."""
+    from rich import progress as bars
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    amount = [bars.DownloadColumn(), bars.TransferSpeedColumn()]
+    display = bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        *(amount if in_bytes else [bars.MofNCompleteColumn()]),
+        bars.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_interactive,
+    )
+    tasks: dict[str, bars.TaskID] = {}
+    logged: tuple[str, int] | None = None
+
+    def show(action: str, done: int, total: int | None) -> None:
+        nonlocal logged
+        if console.is_interactive:
+            if action not in tasks:
+                if tasks:
+                    display.remove_task(tasks.popitem()[1])
+                tasks[action] = display.add_task(action, total=total, completed=done)
+            display.update(tasks[action], completed=done, total=total)
+        elif in_bytes and logged != (now := (action, 10 * done // total if total else 0)):
+            logged = now
+            typer.echo(f"{action}: {done / total:.0%}" if total else action, err=True)
+
+    with display:
+        yield show
