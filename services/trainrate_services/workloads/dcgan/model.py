@@ -1,0 +1,48 @@
+"""The two networks. Each layer of one doubles the side of the image, and of the other halves it."""
+
+from itertools import pairwise
+
+from torch import nn
+
+from .spec import Params
+
+SMALLEST_SIDE = 4
+WIDEST = 8  # times hidden_size: above 64 pixels, further layers add no more channels
+
+
+def generator(params: Params) -> nn.Module:
+    """From noise of latent_size × 1 × 1 to RGB images with values from -1 to 1."""
+    widths = _widths(params)[::-1]
+    model = nn.Sequential(nn.ConvTranspose2d(params.latent_size, widths[0], 4, bias=False))
+    for inputs, outputs in pairwise([*widths, 3]):
+        model.append(nn.BatchNorm2d(inputs)).append(nn.ReLU(inplace=True))
+        model.append(nn.ConvTranspose2d(inputs, outputs, 4, stride=2, padding=1, bias=False))
+    return _initialize(model.append(nn.Tanh()))
+
+
+def discriminator(params: Params) -> nn.Module:
+    """From images to the logit of each being real."""
+    widths = _widths(params)
+    model = nn.Sequential()
+    for depth, (inputs, outputs) in enumerate(pairwise([3, *widths])):
+        model.append(nn.Conv2d(inputs, outputs, 4, stride=2, padding=1, bias=False))
+        if depth > 0:
+            model.append(nn.BatchNorm2d(outputs))
+        model.append(nn.LeakyReLU(0.2, inplace=True))
+    model.append(nn.Conv2d(widths[-1], 1, SMALLEST_SIDE, bias=False))
+    return _initialize(model.append(nn.Flatten(0)))
+
+
+def _widths(params: Params) -> list[int]:
+    """The channels at each side, from half the image's down to the smallest."""
+    halvings = (params.image_size // SMALLEST_SIDE).bit_length() - 1
+    return [params.hidden_size * min(2**depth, WIDEST) for depth in range(halvings)]
+
+
+def _initialize(model: nn.Sequential) -> nn.Module:
+    for part in model:
+        if isinstance(part, nn.Conv2d | nn.ConvTranspose2d):
+            nn.init.normal_(part.weight, 0, 0.02)
+        elif isinstance(part, nn.BatchNorm2d):
+            nn.init.normal_(part.weight, 1, 0.02)
+    return model

@@ -1,0 +1,43 @@
+"""DCGAN: a generator and a discriminator, each with an Adam optimizer of its own.
+
+A step updates the discriminator on a batch of photos and as many generated images, and then the
+generator. Only the photos are counted. Neither loss shows progress, as each rises when the other
+network improves. `distance` does: the sliced Wasserstein distance between 4×4 thumbnails of the two
+batches. It sees colour and layout, and no detail. A `val` or `test` folder beside `train` is held
+out, or else every tenth photo. The evaluation gives that distance from at most 1,000 of those, and
+draws `samples.png`. Synthetic photos lie in memory, so only a run on real data includes decoding.
+"""
+
+from dataclasses import dataclass
+
+from trainrate.spec import Goal, Spec, param
+
+
+@dataclass(frozen=True, kw_only=True)
+class Params:
+    batch_size: int = param(128, "Real images per step on each device", min=1)
+    lr: float = param(2e-4, "Adam step size of both networks", min=0)
+    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0)
+    image_size: int = param(64, "Side of the images in pixels, a power of two", min=8, max=1024)
+    hidden_size: int = param(64, "Channels next to the image; each halving doubles them", min=1)
+    latent_size: int = param(100, "Dimensions of the generator's noise", min=1)
+
+    def __post_init__(self) -> None:
+        if self.image_size.bit_count() != 1:
+            below = 1 << self.image_size.bit_length() - 1
+            raise ValueError(f"image_size must be a power of two. Use {below} or {2 * below}.")
+
+
+SPEC = Spec(
+    Params,
+    summary="Deep convolutional GAN with two optimizers",
+    unit="images",
+    presets={
+        "tiny": Params(
+            batch_size=64, lr=1e-2, workers=0, image_size=16, hidden_size=16, latent_size=16
+        )
+    },
+    data="ImageFolder, or any folder of photos",
+    learns=Goal("distance"),
+    quality=Goal("test_distance"),
+)

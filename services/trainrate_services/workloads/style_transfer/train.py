@@ -1,0 +1,65 @@
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from trainrate.data.images import read_image
+from trainrate.data.photos import load_photos, save_grid, square, synthetic_photos
+from trainrate.training import Context, Step
+from trainrate.training.networks import fastest_layout
+
+from .model import PerceptualLoss, Vgg, transformer_net
+from .spec import Params
+
+GRID_IMAGES = 8
+# The usual weights give gradients far beyond the range of fp16. Adam's steps do not depend on the
+# scale of the loss, so the backward pass starts from one in these units.
+LOSS_UNIT = 1e7
+
+
+def train(params: Params, ctx: Context) -> Iterator[Step]:
+    photos, held_out = load_photos(
+        ctx.data,
+        size=params.image_size,
+        seed=ctx.seed,
+        batch_size=params.batch_size * ctx.team_size,
+    )
+    model = ctx.prepare(transformer_net())
+    perceptual_loss = ctx.prepare(build_loss(params, ctx))
+    optimizer = torch.optim.Adam(model.parameters(), lr=params.lr, fused=True)
+
+    def weighted_losses(images: Tensor) -> tuple[Tensor, Tensor]:
+        content, style = perceptual_loss(model(images), images)
+        return params.content_weight * content, params.style_weight * style
+
+    @ctx.evaluator
+    def evaluate() -> dict[str, float]:
+        total = 0.0
+        for pixels in held_out.in_order(params.batch_size):
+            content, style = weighted_losses(pixels.to(ctx.device) / 255)
+            total += (content + style).item() * len(pixels)
+        shown = next(held_out.in_order(GRID_IMAGES)).to(ctx.device) / 255
+        save_grid([shown, model(shown)], ctx.file("stylized.png"))
+        return {"test_loss": total / len(held_out)}
+
+    loader = ctx.loader(photos, batch_size=params.batch_size, workers=params.workers)
+    for pixels in ctx.batches(loader):
+        with ctx.autocast():
+            content, style = weighted_losses(pixels.contiguous() / 255)
+        loss = content + style
+        ctx.update(optimizer, loss / LOSS_UNIT)
+        metrics = {"loss": loss, "content_loss": content, "style_loss": style}
+        yield Step(len(pixels), {name: value.detach() for name, value in metrics.items()})
+
+
+def build_loss(params: Params, ctx: Context) -> PerceptualLoss:
+    if params.style_image:
+        style = square(read_image(params.style_image), params.style_size)
+    else:
+        # Another seed than the photos', so that there is a style to learn.
+        (style,) = synthetic_photos(1, size=params.style_size, seed=ctx.seed + 1)
+    vgg = Vgg()
+    if params.vgg_weights:
+        vgg.load(params.vgg_weights)
+    vgg.to(memory_format=fastest_layout(ctx))  # type: ignore[call-overload]
+    return PerceptualLoss(vgg, style / 255)

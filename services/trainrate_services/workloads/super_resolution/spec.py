@@ -1,0 +1,33 @@
+"""ESPCN learns to enlarge the luma channel of a photo that was shrunk by `upscale_factor`.
+
+A step is one Adam update on the mean squared error of a batch, and each photo counts as one image.
+The target is the middle `image_size` pixels of a photo, unscaled unless the photo is smaller.
+A `val` or `test` folder beside `train` is held out, or else every tenth photo. The evaluation gives
+the mean PSNR in dB over at most 1,000 of those, with that of bicubic enlargement beside it.
+Synthetic photos lie in memory, so only a run on real data includes decoding.
+"""
+
+from dataclasses import dataclass
+
+from trainrate.spec import Goal, Spec, param
+
+
+@dataclass(frozen=True, kw_only=True)
+class Params:
+    batch_size: int = param(64, "Images per step on each device", min=1)
+    lr: float = param(1e-3, "Adam step size", min=0)
+    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0)
+    upscale_factor: int = param(2, "How many times wider the output is", min=2, max=16)
+    image_size: int = param(
+        256, "Side of the output in pixels, rounded down to a multiple of the factor", min=16
+    )
+
+
+SPEC = Spec(
+    Params,
+    summary="ESPCN super-resolution on the luma channel",
+    unit="images",
+    presets={"tiny": Params(batch_size=8, workers=0, image_size=32)},
+    data="BSDS500, or any folder of photos",
+    quality=Goal("psnr", higher_is_better=True),
+)
