@@ -1,0 +1,52 @@
+from collections.abc import Iterator
+
+from trainrate.training import Context, Step
+from trainrate.training.networks import fastest_layout, momentum_sgd
+
+from .augmentation import Augmented, collate, recolour
+from .boxes import default_boxes, match, multibox_loss
+
+# This needs pycocotools, whose absence should stop a run before it trains and not after.
+from .evaluation import mean_average_precision
+from .model import Detector
+from .scenes import load_scenes
+from .spec import Params
+
+MOMENTUM = 0.9
+
+
+def train(params: Params, ctx: Context) -> Iterator[Step]:
+    classes, scenes, held_out = load_scenes(ctx.data, params.image_size, ctx.seed)
+    detector = Detector(params, classes)
+    defaults = default_boxes(detector.sides).to(ctx.device)
+    layout = fastest_layout(ctx)
+    model = ctx.prepare(detector.to(memory_format=layout))  # type: ignore[call-overload]
+    optimizer = momentum_sgd(
+        model, lr=params.lr, momentum=MOMENTUM, weight_decay=params.weight_decay
+    )
+
+    @ctx.evaluator
+    def evaluate() -> dict[str, float]:
+        figures = mean_average_precision(
+            model, defaults, held_out, size=params.image_size, batch_size=params.batch_size
+        )
+        if not figures:
+            ctx.warn("The held-out images have no boxes, so there is no mAP.")
+        return figures
+
+    loader = ctx.loader(
+        Augmented(scenes, params.image_size),
+        batch_size=params.batch_size,
+        workers=params.workers,
+        collate=collate,
+    )
+    for pixels, boxes, labels in ctx.batches(loader):
+        images = recolour(pixels).contiguous(memory_format=layout)
+        targets = match(boxes, labels, defaults)
+        with ctx.autocast():
+            offsets, logits = model(images)
+            box_loss, class_loss = multibox_loss(offsets, logits, *targets)
+        loss = box_loss + class_loss
+        ctx.update(optimizer, loss)
+        metrics = {"loss": loss, "box_loss": box_loss, "class_loss": class_loss}
+        yield Step(len(pixels), {name: value.detach() for name, value in metrics.items()})
