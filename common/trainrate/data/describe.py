@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from trainrate.data.cifar import is_cifar_batch, read_cifar
 from trainrate.data.coco import read_coco
@@ -88,7 +88,7 @@ def _broken_images(files: Sequence[Path], progress: Callable[[int, int], None]) 
                 image.draft(None, (1, 1))  # still reads all of a JPEG, in less time
                 image.load()
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-            reason = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
+            reason = "unknown format" if isinstance(error, UnidentifiedImageError) else error
             yield str(BadData(file, f"is not a readable image ({reason}). Replace or remove it."))
         progress(done, len(files))
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,9 @@ from numpy.typing import NDArray
 
 from trainrate.data.files import list_files, open_bytes
 from trainrate.errors import BadData
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 _FILE_NAME = re.compile(r"(ratings?\.(csv|tsv|dat|txt)|u\.data)(\.gz)?", re.I)
 _TABLE_NAME = re.compile(r".*\.(csv|tsv|dat|data)(\.gz)?", re.I)
@@ -148,7 +151,7 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in row]
 
 
-def _rows(text: str, separator: str) -> "csv.Reader":
+def _rows(text: str, separator: str) -> "Reader":
     text, separator = _one_character(text, separator)
     return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
 
@@ -208,7 +211,7 @@ def _parse(file: Path, text: str, line: int, layout: _Layout) -> dict[str, NDArr
     faults = {name: ~np.isfinite(values) for name, values in columns.items()}
     surplus = table.iloc[:, -1].notna().to_numpy()
     doubtful = np.logical_or.reduce([surplus, *faults.values()])
-    for row in np.flatnonzero(doubtful & table.notna().any(axis=1).to_numpy()):
+    for row in np.flatnonzero(doubtful & table.notna().any(axis=1).to_numpy()).tolist():
         cells = ["" if pd.isna(cell) else str(cell).strip() for cell in table.iloc[row]]
         if surplus[row] and cells[-1]:
             raise BadData(file, _too_wide(layout), line + _lines_before(text, layout, row))

@@ -30,4 +30,5 @@ class NeuMF(nn.Module):
 
 def _embedding(count: int, width: int) -> nn.Embedding:
     weights = torch.empty(count, width).normal_(std=EMBEDDING_DEVIATION)
-    return nn.Embedding.from_pretrained(weights, freeze=False)
+    embedding: nn.Embedding = nn.Embedding.from_pretrained(weights, freeze=False)
+    return embedding
