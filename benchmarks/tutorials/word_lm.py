@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn import functional as F
 
 TARGET = 1.0
-# The standard model takes ten seconds a step on one core, so both sides train a smaller one.
+# The standard model takes several seconds a step on one core, so both sides train a smaller one.
 WORDS, WIDTH, BATCH_SIZE, BPTT = 10_000, 128, 20, 35
 PRESET = "standard"
 PARAMS: dict[str, object] = {

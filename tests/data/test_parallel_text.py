@@ -69,7 +69,7 @@ def test_three_languages_need_a_choice(tmp_path):
 
 def test_odd_files_stay_aligned(tmp_path):
     (tmp_path / "train.en").write_bytes("a\u2028b\r\nlost\r\n c \r\n\r\n\r\n".encode("utf-8-sig"))
-    (tmp_path / "train.de").write_bytes("ä\n\nü".encode("utf-16"))
+    (tmp_path / "train.de").write_bytes("a\u0308\n\nü".encode("utf-16"))
     write(tmp_path, "val.en", "val.de")
     assert read_parallel_text(tmp_path).train == [("a b", "ä"), ("c", "ü")]
 

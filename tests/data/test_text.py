@@ -69,9 +69,10 @@ def test_one_file_holds_out_its_last_tenth_even_if_it_is_one_line(tmp_path):
         TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
         TEXT.replace("\n", "\r").encode("utf-16"),
         TEXT.replace(" ", "\t\u00a0").rstrip().encode(),
+        TEXT.replace("é", "e\u0301").encode(),
         gzip.compress(TEXT.encode()),
     ],
-    ids=["windows", "utf-16", "spaces", "gzip"],
+    ids=["windows", "utf-16", "spaces", "decomposed", "gzip"],
 )
 def test_ways_of_saving_give_the_same_words(content, tmp_path):
     (tmp_path / "train.txt").write_bytes(content)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainrate.data.files import read_lines
-from trainrate.data.text import SPLIT_NAMES, choose_splits, data_files, split_of
+from trainrate.data.text import SPLIT_NAMES, choose_splits, data_files, split_of, split_words
 from trainrate.errors import BadData
 
 Pair = tuple[str, str]
@@ -87,7 +87,9 @@ def _copy_of(file: Path, root: Path) -> list[str]:
 
 
 def _read_pairs(source: Path, target: Path) -> list[Pair]:
-    sides = [[" ".join(line.split()) for line in read_lines(file)] for file in (source, target)]
+    sides = [
+        [" ".join(split_words(line)) for line in read_lines(file)] for file in (source, target)
+    ]
     shorter = min(map(len, sides))
     for file, other, lines in zip((source, target), (target, source), sides, strict=True):
         if any(lines[shorter:]):

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -58,13 +59,18 @@ def read_corpus(path: Path) -> Corpus:
     return corpus
 
 
+def split_words(line: str) -> list[str]:
+    """An accented word is the same word whether or not its accents are stored apart."""
+    return unicodedata.normalize("NFC", line).split()
+
+
 def number_words(train: Iterable[str], held_out: Iterable[str] | None) -> Corpus:
     """Turn lines into tokens. Without `held_out`, the last tenth of the tokens takes its place."""
     # No word holds white space, so a literal "<eos>" in the text cannot pass for a line's end.
     numbers = defaultdict(itertools.count(END_OF_LINE + 1).__next__, {"\n": END_OF_LINE})
 
     def encode(lines: Iterable[str]) -> Tokens:
-        words = itertools.chain.from_iterable((*line.split(), "\n") for line in lines)
+        words = itertools.chain.from_iterable((*split_words(line), "\n") for line in lines)
         return np.fromiter(map(numbers.__getitem__, words), np.int64)
 
     first = encode(train)

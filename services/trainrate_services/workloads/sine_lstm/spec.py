@@ -4,7 +4,7 @@ one point's work and keeps the loop. Each training wave counts as one sequence: 
 size, as three are held out. Every device has training waves of its own.
 
 The waves are sin((x + shift) / `period`) with random shifts, and `test_mse` is the error on the
-held-out ones. `dtype` is the type of the weights and the data; mixed `precision` needs float32.
+held-out ones. `dtype` is the type of the weights and the data; only float32 takes a `precision`.
 """
 
 from dataclasses import dataclass

@@ -40,6 +40,10 @@ class Forecaster(nn.Module):
 
 def train(params: Params, ctx: Context) -> Iterator[Step]:
     dtype = getattr(torch, params.dtype)
+    if dtype != torch.float32 and ctx.precision != "fp32":
+        raise Unsupported(
+            f"The precision {ctx.precision} needs the dtype float32, not {params.dtype}."
+        )
     if dtype == torch.float64 and ctx.device.type == "mps":
         raise Unsupported(f"{ctx.device} has no float64 arithmetic. Choose another dtype.")
     train_waves, test_waves = (part.to(dtype).to(ctx.device) for part in make_waves(params, ctx))
@@ -51,9 +55,6 @@ def train(params: Params, ctx: Context) -> Iterator[Step]:
         return F.mse_loss(model(waves[:, :-1]).to(wide), waves[:, 1:].to(wide))
 
     ctx.evaluator(lambda: {"test_mse": error(test_waves).item()})
-    with ctx.autocast():
-        if dtype != torch.float32 and torch.is_autocast_enabled(ctx.device.type):
-            raise Unsupported(f"Mixed precision needs the dtype float32, not {params.dtype}.")
     while True:
         with ctx.autocast():
             loss = error(train_waves)
