@@ -39,3 +39,21 @@ def register(monkeypatch, env, **options):
     env_id = f"{env.__name__}-v0"
     monkeypatch.setitem(gymnasium.registry, env_id, EnvSpec(env_id, env, **options))
     return env_id
+
+
+class Countdown(gymnasium.Env):
+    """Pays 1 a step, and shows the steps that are left until the episode ends."""
+
+    observation_space = spaces.Box(0, 100, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=3):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        self.left = self.length
+        return np.array([self.left], np.float32), {}
+
+    def step(self, action):
+        self.left -= 1
+        return np.array([self.left], np.float32), 1.0, self.left == 0, False, {}

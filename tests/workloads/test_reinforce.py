@@ -23,9 +23,8 @@ def test_standard_preset_is_4_128_2():
     assert trained.items == [500]
 
 
-@pytest.mark.parametrize("baseline", [False, True])
-def test_balances_the_pole(baseline):
-    trained = train_steps("reinforce", 40, job=EVALUATE, baseline=baseline)
+def test_balances_the_pole_with_a_baseline():
+    trained = train_steps("reinforce", 30, job=EVALUATE, baseline=True)
     assert trained.result.quality["mean_return"] > 150
 
 

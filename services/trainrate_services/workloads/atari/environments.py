@@ -1,0 +1,48 @@
+"""Games and other environments, and the rewards that the agent learns from in each."""
+
+import numpy as np
+import torch
+from ale_py.vector_env import AtariVectorEnv
+from gymnasium.vector import AutoresetMode
+
+from trainrate.rl.environments import Envs, find_env, make_flat_env, side_by_side
+from trainrate.rl.returns import Array
+
+LARGEST_REWARD = 10
+
+
+def is_game(env_id: str) -> bool:
+    return find_env(env_id).entry_point == "ale_py.env:AtariEnv"
+
+
+def make_envs(env_id: str, count: int) -> Envs:
+    if not is_game(env_id):
+        return side_by_side(lambda: make_flat_env(env_id), count)
+    # The emulator's own vector environment skips, shrinks and stacks frames in C++.
+    options = find_env(env_id).kwargs
+    return AtariVectorEnv(
+        options["game"],
+        count,
+        num_threads=min(count, torch.get_num_threads()),
+        repeat_action_probability=options["repeat_action_probability"],
+        autoreset_mode=AutoresetMode.SAME_STEP,
+        reward_clipping=False,  # the reported returns are the game's score
+    )
+
+
+class RewardScaler:
+    """Keeps discounted returns near 1 in size, so that one clip and trust region fit any env."""
+
+    def __init__(self, envs: int, gamma: float) -> None:
+        self._gamma = gamma
+        self._returns = np.zeros(envs)
+        self._squares, self._count = 0.0, 0
+
+    def __call__(self, rewards: Array, ends: Array) -> Array:
+        for reward, end in zip(rewards, ends, strict=True):
+            self._returns = self._gamma * self._returns + reward
+            self._squares += float(self._returns @ self._returns)
+            self._returns[end] = 0
+        self._count += rewards.size
+        scaled: Array = rewards / (self._squares / self._count + 1e-8) ** 0.5
+        return scaled.clip(-LARGEST_REWARD, LARGEST_REWARD)

@@ -1,0 +1,127 @@
+"""ACKTR's optimizer: natural gradients from Kronecker factors of the Fisher matrix.
+
+A layer's block of that matrix is taken to be the second moment of its inputs times that of the
+gradients at its outputs, so two small inverses stand in for a huge one.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+LARGEST_STEP = 0.25
+MOMENTUM = 0.9
+DAMPING = 0.01
+FACTOR_DECAY = 0.99
+INVERT_EVERY = 10
+
+Layer = nn.Linear | nn.Conv2d
+
+
+class KFAC(torch.optim.Optimizer):
+    """Call `observe` before each update."""
+
+    def __init__(self, model: nn.Module, max_kl: float, team_size: int = 1) -> None:
+        super().__init__(model.parameters(), {"lr": LARGEST_STEP})
+        self._layers = [layer for layer in model.modules() if isinstance(layer, Layer)]
+        self._max_kl, self._team_size = max_kl, team_size
+        #: For each layer, the factor of its inputs and that of its outputs.
+        self.factors: list[list[Tensor]] = []
+        self._inverses: list[list[Tensor]] = []
+        self._velocities = [torch.zeros_like(_matrix(layer, lambda p: p)) for layer in self._layers]
+        self._observed = 0
+
+    def observe(self, log_likelihoods: Callable[[], Tensor]) -> None:
+        """Update the factors. The argument runs the model, and scores a sample of each output."""
+        inputs: dict[nn.Module, Tensor] = {}
+        outputs: dict[nn.Module, Tensor] = {}
+
+        def note(layer: nn.Module, arguments: tuple[Tensor], output: Tensor) -> Tensor:
+            inputs[layer], outputs[layer] = arguments[0].detach(), output
+            return output.clone()  # the next operation may work in place
+
+        hooks = [layer.register_forward_hook(note) for layer in self._layers]
+        scores = log_likelihoods()
+        for hook in hooks:
+            hook.remove()
+        gradients = torch.autograd.grad(scores.sum(), [outputs[layer] for layer in self._layers])
+        fresh = [
+            [_input_factor(layer, inputs[layer]), _output_factor(gradient)]
+            for layer, gradient in zip(self._layers, gradients, strict=True)
+        ]
+        for kept, new in zip(self.factors, fresh, strict=False):
+            for factor, sample in zip(kept, new, strict=True):
+                factor.lerp_(sample, 1 - FACTOR_DECAY)
+        self.factors = self.factors or fresh
+        if self._observed % INVERT_EVERY == 0:
+            self._invert()
+        self._observed += 1
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        gradients = [_matrix(layer, _gradient) for layer in self._layers]
+        natural = [
+            of_outputs @ gradient @ of_inputs
+            for gradient, (of_inputs, of_outputs) in zip(gradients, self._inverses, strict=True)
+        ]
+        products = [(ours * plain).sum() for ours, plain in zip(natural, gradients, strict=True)]
+        full_step_kl = LARGEST_STEP**2 * torch.stack(products).sum()
+        shrink = (self._max_kl / full_step_kl.clamp(min=self._max_kl)).sqrt()
+        for layer, direction, velocity in zip(self._layers, natural, self._velocities, strict=True):
+            velocity.lerp_(direction * shrink, 1 - MOMENTUM)
+            change = velocity * self.param_groups[0]["lr"]
+            if layer.bias is not None:
+                layer.bias.sub_(change[:, -1])
+                change = change[:, :-1]
+            layer.weight.sub_(change.reshape(layer.weight.shape))
+
+    def _invert(self) -> None:
+        if self._team_size > 1:  # every rank must take the same step
+            for pair in self.factors:
+                for factor in pair:
+                    dist.all_reduce(factor.div_(self._team_size))
+        self._inverses = []
+        for of_inputs, of_outputs in self.factors:
+            # Each factor takes a share of the damping that suits its size.
+            sizes = [factor.diagonal().mean() + 1e-12 for factor in (of_inputs, of_outputs)]
+            balance = (sizes[0] / sizes[1]).sqrt().clamp(0.01, 100)
+            self._inverses.append(
+                [
+                    _damped_inverse(of_inputs, DAMPING**0.5 * balance),
+                    _damped_inverse(of_outputs, DAMPING**0.5 / balance),
+                ]
+            )
+
+
+def _gradient(parameter: Tensor) -> Tensor:
+    assert parameter.grad is not None
+    return parameter.grad
+
+
+def _matrix(layer: Layer, read: Callable[[Tensor], Tensor]) -> Tensor:
+    """A row for each output, with the bias as the last column."""
+    weights = read(layer.weight).flatten(1)
+    return weights if layer.bias is None else torch.cat([weights, read(layer.bias)[:, None]], 1)
+
+
+def _input_factor(layer: Layer, inputs: Tensor) -> Tensor:
+    if isinstance(layer, nn.Conv2d):  # a row for each patch; the Nature CNN pads nothing
+        inputs = F.unfold(inputs, layer.kernel_size, stride=layer.stride).mT.flatten(0, 1)
+    if layer.bias is not None:
+        inputs = F.pad(inputs, (0, 1), value=1)
+    return (inputs.T @ inputs).div_(len(inputs))
+
+
+def _output_factor(gradients: Tensor) -> Tensor:
+    rows = gradients.movedim(1, -1).flatten(0, -2)
+    return (rows.T @ rows).div_(len(gradients))
+
+
+def _damped_inverse(factor: Tensor, damping: Tensor) -> Tensor:
+    damped = factor.clone()
+    # The second term outweighs rounding errors, which could make the matrix indefinite.
+    damped.diagonal().add_(damping + 1e-6 * factor.diagonal().sum())
+    return torch.cholesky_inverse(torch.linalg.cholesky_ex(damped).L)

@@ -1,0 +1,112 @@
+import multiprocessing
+
+import numpy as np
+import pytest
+import torch
+from minigrid.minigrid_env import MiniGridEnv
+
+from tests.rl.support import count_calls
+from tests.support import parameter_count, train_steps
+from trainrate.errors import Unsupported, UsageError
+from trainrate.spec.spec import resolve
+from trainrate_services.workloads.babyai.levels import UNKNOWN, VIEW_BYTES, make_level, tokenize
+from trainrate_services.workloads.babyai.model import Agent
+from trainrate_services.workloads.babyai.spec import SPEC, Params
+from trainrate_services.workloads.babyai.train import RowPolicy
+
+OTHER_VALUES = {"env": "MiniGrid-Empty-5x5-v0"}
+SHORT = {"envs": 2, "rollout_steps": 4, "epochs": 1}
+
+
+def observe_items(monkeypatch):
+    return count_calls(monkeypatch, MiniGridEnv, "step")
+
+
+def judge(missions, starts=None, **params):
+    """The values of one view under each mission: side by side, or with `starts` in sequence."""
+    torch.manual_seed(0)
+    agent = Agent(7, Params(hidden_size=8, **params))
+    policy = RowPolicy(agent, torch.device("cpu"))
+    view = np.ones(VIEW_BYTES, np.uint8)
+    rows = policy.observe(np.stack([np.concatenate([view, tokenize(text)]) for text in missions]))
+    rows = rows[:, None] if starts else rows[None]
+    starts = torch.tensor(starts or [True] * len(missions)).view(rows.shape[:2])
+    _, values, _ = policy(rows, torch.zeros(rows.shape[1], agent.memory_size), starts)
+    return values.flatten().tolist()
+
+
+def test_standard_preset_builds_at_its_size():
+    trained = train_steps("babyai", 1, preset="standard", envs=2, epochs=1)
+    assert parameter_count(trained.models[0]) == 1_071_240
+    assert trained.items == [2 * 40]
+    assert resolve(SPEC, "standard", {}).params.envs == 64
+
+
+def test_effect_of_processes(monkeypatch):
+    steps_here = observe_items(monkeypatch)
+    before = set(multiprocessing.active_children())
+    apart = train_steps("babyai", 5, processes=True, **SHORT)
+    assert steps_here() == 0
+    assert set(multiprocessing.active_children()) <= before
+    assert apart.weights_digest() == train_steps("babyai", 5, **SHORT).weights_digest()
+    assert steps_here() == sum(apart.items)
+
+
+def test_the_mission_matters_but_its_padding_does_not():
+    red, blue = "go to the red ball", "go to the blue ball"
+    first, second, _ = judge([red, blue, f"{red}, then open a door"])
+    assert first != pytest.approx(second)
+    assert [first] == pytest.approx(judge([red]), abs=1e-6)
+    first, second = judge([red, blue], instructions=False)
+    assert first == pytest.approx(second)
+
+
+def test_the_memory_lasts_until_an_episode_starts():
+    first, second, third = judge(["go"] * 3, [True, False, True])
+    assert first == pytest.approx(third) and first != pytest.approx(second)
+    assert judge(["go"] * 2, [True, False], memory=False) == pytest.approx(
+        judge(["go"] * 2, memory=False)
+    )
+
+
+@pytest.mark.parametrize("level", ["BabyAI-BossLevel-v0", "MiniGrid-LockedRoom-v0"])
+def test_knows_every_word_and_prints_nothing(level, capsys):
+    with make_level(level) as env:
+        rows = [env.reset(seed=seed)[0] for seed in range(20)]
+    assert not any(UNKNOWN in row[VIEW_BYTES:] or row[-1] for row in rows)
+    assert capsys.readouterr().out == ""
+
+
+def test_trains_on_missions_of_several_lengths_in_fp16():
+    trained = train_steps("babyai", 3, env="BabyAI-MiniBossLevel-v0", precision="fp16", **SHORT)
+    assert trained.items == [8, 8, 8]
+
+
+@pytest.mark.e2e
+def test_trains_compiled():
+    assert train_steps("babyai", 2, compile=True, **SHORT).items == [8, 8]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"env": "minigrid:BabyAI-GoToObj-v0"}, "must not name a module"),
+        ({"rollout_steps": 30}, "multiple of recurrence"),
+        ({"envs": 1, "minibatches": 3}, "only 2 minibatches"),
+    ],
+)
+def test_refuses_what_cannot_run(changes, message):
+    with pytest.raises(UsageError, match=message):
+        resolve(SPEC, "standard", changes)
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ("CartPole-v1", "no grid and mission"),
+        ("BabyAI-GoToObj", "Did you mean 'BabyAI-GoToObj-v0'"),
+    ],
+)
+def test_another_kind_of_environment_is_unsupported(env, message):
+    with pytest.raises(Unsupported, match=message):
+        train_steps("babyai", 1, env=env, processes=True)
