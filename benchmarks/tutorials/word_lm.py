@@ -5,11 +5,11 @@ from torch import nn
 from torch.nn import functional as F
 
 TARGET = 1.0
-# The standard model takes several seconds a step on one core, so both sides train a smaller one.
-WORDS, WIDTH, BATCH_SIZE, BPTT = 10_000, 128, 20, 35
+# The standard model takes several seconds a step on one core, so both sides train a narrower one.
+# The output layer takes most of the time in both, so the vocabulary keeps its size.
+WORDS, WIDTH, BATCH_SIZE, BPTT = 33_278, 128, 16, 35
 PRESET = "standard"
 PARAMS: dict[str, object] = {
-    "vocabulary_size": WORDS,
     "embedding_size": WIDTH,
     "hidden_size": WIDTH,
     "batch_size": BATCH_SIZE,
