@@ -21,7 +21,7 @@ from trainrate.hardware.cpu import read_text
 from trainrate.job import CHILD_ENVIRONMENT, Job
 from trainrate.v1.result_pb2 import Failure
 
-# Every descendant inherits this variable, even one that leaves the process group.
+# Every descendant inherits this variable, even one that leaves the session.
 _MARKER = "TRAINRATE_JOB"
 _LOG_BYTES = 4000
 _LONGEST_MESSAGE = 2**28
@@ -101,9 +101,8 @@ class Child:
 
     async def _reap(self) -> None:
         await self._process.wait()
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        while await asyncio.to_thread(_kill_marked, self._marker):
+        known: set[psutil.Process] = set()
+        while await asyncio.to_thread(_kill_leftovers, self._process.pid, self._marker, known):
             await asyncio.sleep(0.02)
 
 
@@ -142,16 +141,25 @@ async def start_child(job: Job, environment: dict[str, str]) -> AsyncIterator[Ch
         await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
 
 
-def _kill_marked(marker: str) -> bool:
-    """Kill what is left of a job, and tell whether anything was."""
-    found = False
+def _kill_leftovers(session: int, marker: str, known: set[psutil.Process]) -> bool:
+    """Kill what is left of a job, and tell whether anything was.
+
+    A dying process still holds its device but shows no environment any more, hence `known`.
+    """
+    alive = False
     for pid in psutil.pids():
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            if process.environ().get(_MARKER) == marker:
-                found = True
+            belongs = (
+                process in known
+                or os.getsid(pid) == session
+                or process.environ().get(_MARKER) == marker
+            )
+            if belongs and process.status() != psutil.STATUS_ZOMBIE:
+                alive = True
+                known.add(process)
                 process.kill()
-    return found
+    return alive
 
 
 def _oom_kills() -> int:

@@ -1,0 +1,181 @@
+import itertools
+import os
+import signal
+import socket
+import sqlite3
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import grpc
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.processes import (
+    REGRESSION,
+    TROUBLED,
+    results_of,
+    serve,
+    trainrate,
+    until_progress,
+)
+from tests.support import train_steps
+from trainrate.errors import UsageError
+from trainrate.spec.workload import load_workload
+from trainrate.v1 import coordinator_pb2 as pb
+from trainrate.v1.result_pb2 import State
+from trainrate_services.coordinator.store import Store
+
+SHORT = {"max_count": 6}
+ENDLESS = {"duration": 3600, "sample_duration": 0.05}
+
+
+@pytest.fixture(scope="module")
+def workers(tmp_path_factory):
+    """`--worker` arguments for two nodes with two workloads each."""
+    arguments = []
+    with ExitStack() as stack:
+        for node, folder in itertools.product("ab", (TROUBLED, REGRESSION)):
+            worker = stack.enter_context(serve(folder, tmp_path_factory.mktemp(node)))
+            arguments += ["--worker", f"{node}/{Path(folder).name}={worker.address}"]
+        yield arguments
+
+
+@pytest.fixture
+def server(workers, tmp_path):
+    # A proxy that would refuse every call, if it were used.
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        proxy = {"http_proxy": f"http://127.0.0.1:{closed.getsockname()[1]}"}
+        with serve("coordinator", tmp_path, *workers, environment=proxy) as server:
+            yield server
+
+
+def status(server, run_id=""):
+    return server.coordinator.Status(pb.CoordinatorServiceStatusRequest(run_id=run_id)).run
+
+
+def span(result):
+    return result.started.ToNanoseconds(), result.finished.ToNanoseconds()
+
+
+def test_nodes_work_at_once_and_each_on_one_job_even_across_runs(server):
+    common = {"devices": ["cpu"], "options": SHORT}
+    first = server.run(workloads=["troubled"], request_id="first", **common)
+    run_id = next(first).run_id
+    second = server.run(workloads=["regression"], nodes=["a"], **common)
+    (later,), (on_a, on_b) = results_of(second), results_of(first)
+    assert {r.state for r in (later, on_a, on_b)} == {State.STATE_SUCCEEDED}
+    assert (on_a.node, on_b.node) == ("a", "b")
+    assert span(on_a)[0] < span(on_b)[1] and span(on_b)[0] < span(on_a)[1]
+    assert span(on_a)[1] <= span(later)[0]
+
+    assert next(server.run(workloads=["troubled"], request_id="first")).run_id == run_id
+    watched = server.coordinator.Watch(pb.CoordinatorServiceWatchRequest(run_id=run_id))
+    assert results_of(response.event for response in watched) == [on_a, on_b]
+    newest, oldest = server.coordinator.ListRuns(pb.ListRunsRequest()).runs
+    assert (oldest.run_id, oldest.succeeded, status(server).run_id) == (run_id, 2, newest.run_id)
+    page = server.coordinator.ListRuns(pb.ListRunsRequest(before_run_id=newest.run_id))
+    assert list(page.runs) == [oldest]
+    assert run_id in trainrate("status", "--target", server.address).stdout
+    shown = trainrate("status", run_id, "--target", server.address)
+    assert shown.returncode == 0 and "steps/s" in shown.stdout
+
+
+def test_ddp_across_nodes_gives_the_weights_of_one_process(server):
+    (result,) = results_of(
+        server.run(
+            workloads=["regression"],
+            devices=["cpu"],
+            placement="together",
+            params={"batch_size": 8, "accumulation_steps": 2},
+            options={"max_count": 16 * 40, "save_checkpoints": True},
+        )
+    )
+    assert (result.state, result.node, len(result.devices)) == (State.STATE_SUCCEEDED, "a,b", 2)
+    assert sum(window.steps for window in result.windows) == 40
+    alone = train_steps(load_workload(REGRESSION), 20, preset="standard", batch_size=32)
+    saved = load_file(next(file for file in result.files if file.endswith("last.safetensors")))
+    for name, tensor in alone.models[0].state_dict().items():
+        assert torch.allclose(saved[f"0.{name}"], tensor, atol=1e-6)
+
+
+def test_cancel_ends_the_running_and_the_queued(server):
+    events = server.run(
+        workloads=["troubled"], devices=["cpu"], nodes=["a"], repeat=2, options=ENDLESS
+    )
+    run_id = until_progress(events).run_id
+    assert trainrate("status", run_id, "--target", server.address).returncode == 3
+    assert "cancelled" in trainrate("cancel", run_id, "--target", server.address).stdout
+    running, queued = results_of(events)
+    assert running.state == queued.state == State.STATE_CANCELLED
+    assert running.windows and not queued.HasField("started")
+
+
+def test_results_are_stored_as_they_arrive_and_the_rest_is_lost_not_forgotten(tmp_path):
+    suite = {
+        "workloads": [
+            {"workload": "calibrate", "options": SHORT},
+            {"workload": "calibrate", "name": "long", "options": ENDLESS},
+        ]
+    }
+    with serve("coordinator", tmp_path, environment={"TMPDIR": str(tmp_path)}) as server:
+        events = server.run(custom_suite=suite, devices=["cpu"], request_id="kept")
+        first = next(event for event in events if event.HasField("result"))
+        second = trainrate("serve", "coordinator", "--state", tmp_path, "--listen", "127.0.0.1:0")
+        assert second.returncode == 2 and "Another coordinator" in second.stderr
+        os.kill(server.process.pid, signal.SIGKILL)
+    with serve("coordinator", tmp_path) as server:
+        run = status(server, first.run_id)
+        assert next(server.run(request_id="kept")).run_id == first.run_id
+    assert run.state == State.STATE_FAILED and run.results[0] == first.result
+    assert run.results[1].failure.cause == "lost"
+
+
+def test_a_worker_that_restarts_loses_its_job_and_its_team_ends(workers, tmp_path):
+    with ExitStack() as stack:
+        doomed = stack.enter_context(
+            serve(TROUBLED, tmp_path, environment={"TMPDIR": str(tmp_path)})
+        )
+        arguments = [*workers[:2], "--worker", f"c/troubled={doomed.address}"]
+        server = stack.enter_context(serve("coordinator", tmp_path, *arguments))
+        request = {"workloads": ["troubled"], "devices": ["cpu"]}
+        events = server.run(**request, placement="together", options=ENDLESS)
+        until_progress(events)
+        os.kill(doomed.process.pid, signal.SIGKILL)
+        doomed.process.wait()
+        with serve(TROUBLED, tmp_path, listen=doomed.address):
+            (result,) = results_of(events)
+        assert result.failure.cause == "lost"
+
+        healthy, absent = results_of(server.run(**request, options=SHORT))
+        assert healthy.state == State.STATE_SUCCEEDED
+        assert (absent.node, absent.failure.cause) == ("c", "lost")
+        assert status(server).state == State.STATE_FAILED
+
+
+def test_listing_and_refusing(server):
+    listing = server.coordinator.ListWorkloads(pb.ListWorkloadsRequest())
+    assert [workload.name for workload in listing.workloads] == ["regression", "troubled"]
+    for request, words in (
+        ({"workloads": ["trubled"]}, "Did you mean 'troubled'"),
+        ({"workloads": ["vae"]}, "has no worker for vae"),
+        ({"workloads": ["regression"], "devices": ["cpu"], "params": {"lr": -1}}, "at least 0"),
+    ):
+        with pytest.raises(grpc.RpcError) as caught:
+            next(server.run(**request))
+        assert caught.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+        assert words in caught.value.details()
+    assert not server.coordinator.ListRuns(pb.ListRunsRequest()).runs
+    assert trainrate("status", "nothing", "--target", server.address).returncode == 2
+
+
+def test_a_damaged_or_newer_database_is_left_alone(tmp_path):
+    (tmp_path / "damaged").write_text("not a database" * 100)
+    with pytest.raises(UsageError, match="cannot be opened"):
+        Store(tmp_path / "damaged")
+    assert (tmp_path / "damaged").read_text() == "not a database" * 100
+    with closing(sqlite3.connect(tmp_path / "newer")) as database:
+        database.execute("PRAGMA user_version = 2")
+    with pytest.raises(UsageError, match="format version 2"):
+        Store(tmp_path / "newer")

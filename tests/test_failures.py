@@ -1,0 +1,61 @@
+import pytest
+import torch
+
+from trainrate.errors import BadData, Unsupported
+from trainrate.failures import explain
+
+
+def raised_by(function):
+    with pytest.raises(Exception) as caught:
+        function()
+    return caught.value
+
+
+@pytest.mark.parametrize(
+    ("error", "cause", "remedy"),
+    [
+        (torch.OutOfMemoryError("CUDA out of memory. Tried to"), "out_of_memory", "batch_size"),
+        (raised_by(lambda: torch.empty(2**60, dtype=torch.uint8)), "out_of_memory", "batch_size"),
+        (MemoryError(), "out_of_memory", "batch_size"),
+        (
+            RuntimeError("DataLoader worker (pid 7) is killed by signal: Bus error."),
+            "out_of_memory",
+            "--shm-size",
+        ),
+        (
+            RuntimeError("unable to write to file </torch_1_2_0>: No space left on device (28)"),
+            "out_of_memory",
+            "--shm-size",
+        ),
+        (raised_by(lambda: torch.ones(2, 2).half().inverse()), "crashed", "Half"),
+        (raised_by(lambda: torch.ones(2).bool().softmax(0)), "unsupported", "Bool"),
+        (RuntimeError("[gloo] Connection reset by peer"), "lost", "Another rank"),
+        (Unsupported("no such thing"), "unsupported", "no such thing"),
+        (BadData("a.csv", "is odd.", 3), "bad_data", "a.csv, line 3: is odd."),
+        (KeyError("x"), "crashed", "KeyError"),
+    ],
+)
+def test_causes_and_remedies(error, cause, remedy):
+    failure = explain(error, "vae")
+    assert failure.cause == cause
+    assert remedy in failure.message
+
+
+def test_a_missing_package_names_its_install_command():
+    error = ModuleNotFoundError("No module named 'onnx.x'", name="onnx.x")
+    assert explain(error, "word_lm").cause == "missing_dependency"
+    assert "pip install 'trainrate[word-lm]'" in explain(error, "word_lm").message
+    assert explain(error, "my_model").message.endswith("pip install onnx")
+
+
+def test_bad_data_keeps_its_cause_and_words_through_a_loader_worker():
+    class Broken:
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, index):
+            raise BadData("cat.jpg", "is cut off.")
+
+    loader = torch.utils.data.DataLoader(Broken(), num_workers=1, multiprocessing_context="fork")
+    failure = explain(raised_by(lambda: list(loader)), "loader")
+    assert (failure.cause, failure.message) == ("bad_data", "cat.jpg: is cut off.")
