@@ -12,6 +12,7 @@ from PIL import ExifTags, Image
 from torch.nn import functional as F
 from torchvision.models.detection._utils import SSDMatcher
 from torchvision.ops import box_convert, box_iou
+from torchvision.transforms.v2.functional import resize
 
 from tests.support import parameter_count, sample, train_steps
 from trainrate.errors import BadData
@@ -173,6 +174,26 @@ def test_map_of_the_true_boxes_on_real_coco(growth, expected, capsys):
     figures = mean_average_precision(oracle, DEFAULTS, held_out, size=32, batch_size=3)
     assert figures == pytest.approx({"map": expected, "map_50": 1}, abs=1e-6)
     assert capsys.readouterr().out == ""
+
+
+def test_a_detector_that_has_learned_a_scene_by_heart_finds_its_objects():
+    _, scenes, _ = load_scenes(None, 32, seed=0)
+    scene = scenes.load(0)
+    pixels = resize(scene.pixels, [32, 32])[None]
+    boxes = box_convert(scene.boxes, "xywh", "xyxy") / torch.tensor(scene.pixels.shape[:0:-1] * 2)
+    torch.manual_seed(0)
+    model = Detector(Params(image_size=32, hidden_size=8), classes=6)
+    defaults = default_boxes(model.sides)
+    targets = match(boxes[None], scene.labels[None] + 1, defaults)
+    optimizer = torch.optim.Adam(model.parameters(), 3e-3, fused=True)
+    for _ in range(30):
+        optimizer.zero_grad()
+        sum(multibox_loss(*model(pixels), *targets)).backward()
+        optimizer.step()
+    with torch.no_grad():
+        one = Scenes(1, scenes.load)
+        figures = mean_average_precision(model, defaults, one, size=32, batch_size=1)
+    assert figures["map_50"] > 0.9
 
 
 @pytest.mark.parametrize("backbone", ["resnet34", "vgg16"])

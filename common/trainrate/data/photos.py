@@ -1,5 +1,6 @@
 """Square photos without labels, from a folder or made up. This module imports torch."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,11 +20,11 @@ SYNTHETIC_TRAIN, SYNTHETIC_HELD_OUT = 1024, 64
 MOST_HELD_OUT = 1000
 
 
-class Photos(Dataset[Tensor]):
+class Photos(Dataset[Tensor], ABC):
     """uint8 images of channels × size × size."""
 
-    def __len__(self) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def __len__(self) -> int: ...
 
     def in_order(self, batch_size: int) -> Iterator[Tensor]:
         """Every photo once, in batches, for an evaluation."""

@@ -25,7 +25,7 @@ def train(params: Params, ctx: Context) -> Iterator[Step]:
     )
     layout = fastest_layout(ctx)
     generator, discriminator = (
-        ctx.prepare(build(params).to(memory_format=layout))  # type: ignore[call-overload]
+        ctx.prepare(build(params).to(memory_format=layout))
         for build in (model.generator, model.discriminator)
     )
     generator_optimizer, discriminator_optimizer = (

@@ -14,7 +14,7 @@ from trainrate.data.images import read_image
 from trainrate.errors import BadData
 
 SYNTHETIC_TRAIN, SYNTHETIC_HELD_OUT, SYNTHETIC_CLASSES = 2**16, 32, 80
-MOST_OBJECTS = 13  # COCO has seven in an image on average
+GRID_SIDE = 3  # each object has a cell of its own, so that none hides another
 COLOURS = 255 * np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [0, 1, 1], [1, 0, 1], [1, 1, 0]], "u1")
 
 
@@ -67,11 +67,11 @@ def draw_scene(size: int, seeds: tuple[int, int], index: int) -> Scene:
     """Rectangles on grey, whose colours are their classes. At 300 it is 640×480, as in COCO."""
     random = np.random.default_rng([*seeds, index])
     canvas = np.array([size * 32 // 15, size * 8 // 5])
-    count = random.integers(1, MOST_OBJECTS + 1)
-    # The largest come first, so that none hides a smaller one.
-    extents = np.sort(random.uniform(0.1, 0.4, count))[::-1, None]
-    sizes = (extents * random.uniform(0.75, 1.33, (count, 2)) * canvas).astype(np.int64)
-    boxes = np.hstack([random.integers(0, canvas - sizes + 1), sizes])
+    cell = canvas // GRID_SIDE
+    count = random.integers(1, GRID_SIDE**2 + 1)
+    places = np.column_stack(np.divmod(random.permutation(GRID_SIDE**2)[:count], GRID_SIDE))
+    sizes = random.integers(cell // 2, cell, (count, 2))
+    boxes = np.hstack([places * cell + random.integers(cell - sizes), sizes])
     labels = random.integers(len(COLOURS), size=count)
     pixels = np.full((canvas[1], canvas[0], 3), random.integers(64, 192), dtype=np.uint8)
     for (left, top, width, height), label in zip(boxes, labels, strict=True):

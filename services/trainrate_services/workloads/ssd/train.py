@@ -20,7 +20,7 @@ def train(params: Params, ctx: Context) -> Iterator[Step]:
     detector = Detector(params, classes)
     defaults = default_boxes(detector.sides).to(ctx.device)
     layout = fastest_layout(ctx)
-    model = ctx.prepare(detector.to(memory_format=layout))  # type: ignore[call-overload]
+    model = ctx.prepare(detector.to(memory_format=layout))
     optimizer = momentum_sgd(
         model, lr=params.lr, momentum=MOMENTUM, weight_decay=params.weight_decay
     )

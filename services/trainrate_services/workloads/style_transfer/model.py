@@ -1,6 +1,7 @@
 """The network that paints, and the frozen VGG-16 that judges its work."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -132,7 +133,7 @@ def gram(features: Tensor) -> Tensor:
     return rows @ rows.mT
 
 
-def read_weights(path: Path) -> dict[str, object]:
+def read_weights(path: Path) -> Mapping[str, object]:
     """A safetensors file, or a torch file of nothing but tensors: no code in it can run."""
     with open_bytes(path, unpack=False) as stream:
         # Safetensors begins with the length of its header in eight bytes, then that JSON object.

@@ -6,6 +6,7 @@ Nothing is downloaded: without `vgg_weights` the VGG is random, which costs the 
 trains, but paints poorly. A `val` or `test` folder beside `train` is held out, or else every tenth
 photo. The evaluation gives the loss on at most 1,000 of those, and draws `stylized.png`.
 Synthetic photos lie in memory, so only a run on real data includes decoding.
+`max_grad_norm` applies to the gradient of the loss divided by 1e7, which keeps fp16 in range.
 """
 
 from dataclasses import dataclass

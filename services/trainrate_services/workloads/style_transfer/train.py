@@ -61,5 +61,5 @@ def build_loss(params: Params, ctx: Context) -> PerceptualLoss:
     vgg = Vgg()
     if params.vgg_weights:
         vgg.load(params.vgg_weights)
-    vgg.to(memory_format=fastest_layout(ctx))  # type: ignore[call-overload]
+    vgg.to(memory_format=fastest_layout(ctx))
     return PerceptualLoss(vgg, style / 255)

@@ -39,8 +39,7 @@ def train(params: Params, ctx: Context) -> Iterator[Step]:
         luma=True,
         shrink=False,
     )
-    network = espcn(factor).to(memory_format=fastest_layout(ctx))  # type: ignore[call-overload]
-    model = ctx.prepare(network)
+    model = ctx.prepare(espcn(factor).to(memory_format=fastest_layout(ctx)))
     optimizer = torch.optim.Adam(model.parameters(), lr=params.lr, fused=True)
 
     def small_and_large(luma: Tensor) -> tuple[Tensor, Tensor]:
