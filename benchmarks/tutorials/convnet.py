@@ -8,7 +8,8 @@ from benchmarks.tutorials import loader
 
 TARGET = 1.0
 PRESET = "standard"
-BATCH_SIZE = 8
+# The smallest batch for which torch, on one thread, picks the kernels that it picks for 64.
+BATCH_SIZE = 16
 # A step of the standard ResNet-101 on 64 images would take one core most of a minute.
 PARAMS: dict[str, object] = {
     "model": "resnet50",

@@ -12,6 +12,7 @@ from tests.workloads.test_loader import watch_batches
 from trainrate.data.synthetic import class_images
 from trainrate.errors import BadData, UsageError
 from trainrate.spec.spec import resolve
+from trainrate.training.networks import momentum_sgd
 from trainrate_services.workloads.convnet import data
 from trainrate_services.workloads.convnet.model import build_model
 from trainrate_services.workloads.convnet.spec import SMALL_NETWORKS, SPEC
@@ -102,8 +103,15 @@ def test_generated_photos_can_be_learned():
 def test_an_overflow_in_the_first_step_leaves_no_trace(monkeypatch):
     # Stands for what uninitialised memory may hold.
     monkeypatch.setattr(torch, "empty_like", lambda like: torch.full_like(like, math.nan))
-    trained = train_steps("convnet", 4, model="mlp", precision="fp16", loss_scale=0)
-    assert all(math.isfinite(loss) for loss in trained.series())
+    model = torch.nn.Linear(1, 1, bias=False)
+    before = model.weight.item()
+    optimizer, scaler = momentum_sgd(model, lr=0.5, momentum=0.9), torch.amp.GradScaler("cpu")
+    for gradient in (math.inf, 1.0):
+        optimizer.zero_grad()
+        scaler.scale(model(torch.tensor([gradient]))).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert model.weight.item() == pytest.approx(before - 0.5, abs=1e-6)
 
 
 def test_lenet_learns_fashion_mnist():

@@ -17,7 +17,7 @@ def train(params: Params, ctx: Context) -> Iterator[Step]:
         network = build_model(
             params.model, channels=data.channels, side=params.side, classes=data.classes
         )
-        model = ctx.prepare(network.to(memory_format=layout))  # type: ignore[call-overload]
+        model = ctx.prepare(network.to(memory_format=layout))
         optimizer = momentum_sgd(
             model, lr=params.lr, momentum=params.momentum, weight_decay=params.weight_decay
         )

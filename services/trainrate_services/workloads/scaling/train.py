@@ -16,7 +16,7 @@ def train(params: Params, ctx: Context) -> Iterator[Step]:
     classes = VOC_CLASSES if segments else IMAGENET_CLASSES
     layout = fastest_layout(ctx)
     network = build_network(params.model, classes, params.side)
-    model = ctx.prepare(network.to(memory_format=layout))  # type: ignore[call-overload]
+    model = ctx.prepare(network.to(memory_format=layout))
     optimizer = momentum_sgd(model, lr=params.lr, momentum=0.9)
 
     count = params.batch_size * len(ctx.devices)
