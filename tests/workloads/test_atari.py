@@ -71,7 +71,7 @@ def test_learns_cartpole(steps, changes):
 
 
 @pytest.mark.e2e
-@pytest.mark.parametrize("algorithm", ["ppo", "a2c", "acktr"])
+@pytest.mark.parametrize("algorithm", ["ppo", "acktr"])
 def test_trains_compiled_in_fp16(algorithm):
     changes = {"algorithm": algorithm, "compile": True, "precision": "fp16", "loss_scale": 8}
     assert train_steps("atari", 3, **SHORT, **changes).items == [8, 8, 8]

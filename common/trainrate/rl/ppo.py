@@ -41,7 +41,8 @@ def minibatches(
     sequences = sequences.transpose(0, 1).flatten(1)
 
     def pick(column: Tensor, rows: Tensor) -> Tensor:
-        return column.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape)
+        picked = column.flatten(0, 1).index_select(0, rows.flatten())
+        return picked.view(rows.shape + column.shape[2:])
 
     for _ in range(epochs):
         for chosen in torch.randperm(sequences.shape[1], device=device).tensor_split(count):

@@ -24,7 +24,7 @@ class NatureCNN(nn.Module):
             orthogonal(nn.Conv2d(64, 64, 3)),
             nn.ReLU(inplace=True),
         )
-        self.convolutions.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.convolutions.to(memory_format=torch.channels_last)
         self.dense = orthogonal(nn.Linear(7 * 7 * 64, width))
 
     def forward(self, frames: Tensor) -> Tensor:

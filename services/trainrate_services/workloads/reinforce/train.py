@@ -100,4 +100,5 @@ def credit(rewards: Array, ends: Array, params: Params) -> Array:
     if params.reward_to_go:
         return to_go
     starts = np.concatenate([[True], ends[:-1]])
-    return to_go[starts][starts.cumsum() - 1]
+    whole: Array = to_go[starts][starts.cumsum() - 1]
+    return whole
