@@ -15,12 +15,12 @@ from PIL import Image
 from torchvision import transforms
 
 from tests.support import need, sample, train_steps
+from trainrate.data import crops
+from trainrate.data.crops import Crops, Normalise
 from trainrate.data.synthetic import class_images
 from trainrate.errors import BadData, JobError, Unsupported
 from trainrate.failures import explain
-from trainrate.training import photos
 from trainrate.training.generated_photos import write_photos
-from trainrate.training.photos import Normalise, Photos
 from trainrate_services.workloads.loader import page_cache
 from trainrate_services.workloads.loader.spec import Params
 
@@ -137,13 +137,13 @@ def test_a_full_disk_names_the_remedy(monkeypatch):
 
 def test_the_pipeline_agrees_with_torchvisions_on_the_same_crop(tmp_path, monkeypatch):
     (example,) = write_photos(tmp_path, 1, 0, side=96, seed=0).train
-    monkeypatch.setattr(photos, "random_box", lambda height, width: (5, 20, 70, 60))
+    monkeypatch.setattr(crops, "random_box", lambda height, width: (5, 20, 70, 60))
     with Image.open(example[0]) as stored:
         crop = transforms.functional.resized_crop(stored, 5, 20, 70, 60, [32, 32])
-    expected = transforms.Normalize(photos.MEAN, photos.DEVIATION)(transforms.ToTensor()(crop))
+    expected = transforms.Normalize(crops.MEAN, crops.DEVIATION)(transforms.ToTensor()(crop))
     random.seed(0)
-    crops = torch.stack([Photos([example], 32, augment=True)[0][0] for _ in range(40)])
-    images = Normalise(32, 3, torch.device("cpu"))(crops)
+    drawn = torch.stack([Crops([example], 32, augment=True)[0][0] for _ in range(40)])
+    images = Normalise(32, 3, torch.device("cpu"))(drawn)
     plain, flipped = (
         sum(torch.allclose(image, wanted, atol=0.04) for image in images)
         for wanted in (expected, expected.flip(2))
@@ -154,7 +154,7 @@ def test_the_pipeline_agrees_with_torchvisions_on_the_same_crop(tmp_path, monkey
 def test_held_out_photos_are_cropped_in_the_centre(tmp_path):
     pixels = class_images(1, size=64)[0][0, :, :32].permute(1, 2, 0)
     Image.fromarray(pixels.numpy()).save(tmp_path / "wide.png")
-    crop, label = Photos([(tmp_path / "wide.png", 7)], 28, augment=False)[0]
+    crop, label = Crops([(tmp_path / "wide.png", 7)], 28, augment=False)[0]
     assert crop.equal(pixels[2:30, 18:46]) and label == 7
 
 
@@ -163,7 +163,7 @@ def test_boxes_are_distributed_as_torchvisions(shape):
     random.seed(0)
     torch.manual_seed(0)
     image, draw = torch.empty(shape), transforms.RandomResizedCrop.get_params
-    ours = np.array([photos.random_box(*shape) for _ in range(1000)])
+    ours = np.array([crops.random_box(*shape) for _ in range(1000)])
     theirs = np.array([draw(image, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(1000)])
     assert np.allclose(ours.mean(0), theirs.mean(0), atol=10)
     assert np.allclose(ours.std(0), theirs.std(0), atol=10)
@@ -172,6 +172,6 @@ def test_boxes_are_distributed_as_torchvisions(shape):
 @settings(derandomize=True, deadline=None)
 @given(st.integers(1, 5000), st.integers(1, 5000))
 def test_boxes_lie_inside_any_image(height, width):
-    for choose in (photos.random_box, photos.central_box):
+    for choose in (crops.random_box, crops.central_box):
         top, left, rows, columns = choose(height, width)
         assert 0 <= top < top + rows <= height and 0 <= left < left + columns <= width

@@ -9,11 +9,11 @@ from pathlib import Path
 import torch
 from PIL import Image
 
+from trainrate.data.crops import resize
 from trainrate.data.image_folder import ImageFolder, Sample
 from trainrate.data.synthetic import class_images
 from trainrate.errors import JobError
 from trainrate.training.context import Context
-from trainrate.training.photos import resize
 
 CLASSES = 10
 #: Files are this much larger than the crops: 512 pixels for 224.

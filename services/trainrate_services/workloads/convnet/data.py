@@ -11,12 +11,12 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader
 
 from trainrate.data.cifar import is_cifar_batch, read_cifar
+from trainrate.data.crops import Crops, Normalise
 from trainrate.data.files import list_files
 from trainrate.data.idx import LabelledImages, is_idx_images, read_idx
 from trainrate.data.image_folder import ImageFolder, Sample, read_image_folder
 from trainrate.training import BadData, Context
 from trainrate.training.generated_photos import generated_photos
-from trainrate.training.photos import Normalise, Photos
 
 from .spec import SMALL_NETWORKS, Params
 
@@ -84,12 +84,12 @@ def read_classes(path: Path, warn: Callable[[str], None]) -> ImageFolder:
 
 def from_files(folder: ImageFolder, classes: int, params: Params, ctx: Context) -> Data:
     normalise = Normalise(params.side, 3, ctx.device)
-    photos = Photos(folder.train, params.side, augment=True)
+    photos = Crops(folder.train, params.side, augment=True)
     loader = ctx.loader(photos, batch_size=params.batch_size, workers=params.workers)
 
     def held_out() -> Batches:
         for images, labels in DataLoader(
-            Photos(folder.held_out, params.side, augment=False),
+            Crops(folder.held_out, params.side, augment=False),
             params.batch_size,
             num_workers=params.workers,
             multiprocessing_context=loader.multiprocessing_context,

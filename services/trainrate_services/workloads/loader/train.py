@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 from contextlib import nullcontext
 
+from trainrate.data.crops import Crops, Normalise
 from trainrate.data.image_folder import read_image_folder
 from trainrate.data.images import read_image
 from trainrate.training import Context, Step
 from trainrate.training.generated_photos import generated_photos
-from trainrate.training.photos import Normalise, Photos
 
 from .page_cache import prepare_to_bypass, read_uncached
 from .spec import Params
@@ -20,7 +20,7 @@ def train(params: Params, ctx: Context) -> Iterator[Step]:
         if params.bypass_cache:
             prepare_to_bypass([path for path, _ in folder.train], just_written=not ctx.data)
         read = read_uncached if params.bypass_cache else read_image
-        photos = Photos(folder.train, params.image_size, augment=True, read=read)
+        photos = Crops(folder.train, params.image_size, augment=True, read=read)
         loader = ctx.loader(photos, batch_size=params.batch_size, workers=params.workers)
         normalise = Normalise(params.image_size, 3, ctx.device)
         for images, _ in ctx.batches(loader):

@@ -24,7 +24,7 @@ CROP_AREAS, CROP_ASPECTS = (0.08, 1.0), (3 / 4, 4 / 3)
 CENTRE_SHARE = 224 / 256
 
 
-class Photos(Dataset[tuple[Tensor, int]]):
+class Crops(Dataset[tuple[Tensor, int]]):
     """Crops of size × size × 3 bytes with their labels: random if `augment`, else central."""
 
     def __init__(
