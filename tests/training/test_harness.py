@@ -112,6 +112,11 @@ def test_a_train_that_yields_no_step_is_explained(train):
         on_fake_clock(train, duration=1)
 
 
+def test_a_run_that_processed_nothing_is_no_success():
+    with pytest.raises(JobError, match="counted no items"):
+        regression(3, train=lambda *_: (Step(0) for _ in itertools.count()))
+
+
 def test_a_loss_that_is_not_finite_has_diverged():
     with pytest.raises(Diverged, match="Lower the learning rate"):
         regression(50, lr=1e6)

@@ -52,7 +52,7 @@ async def serving(
     """Serve with health and reflection, and give the port."""
     server = grpc.aio.server(options=_SERVER_OPTIONS)
     register(server)
-    checks = health.aio.HealthServicer()  # type: ignore[attr-defined]
+    checks = health.aio.HealthServicer()
     await checks.set(service.full_name, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     names = [service.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]

@@ -11,6 +11,7 @@ from trainrate.v1 import workload_pb2
 
 def describe(workload: Workload) -> workload_pb2.Workload:
     spec = workload.spec
+    own = fields_of(spec.params)
     presets = {name: resolve(spec, name, {}).json() for name in preset_names(spec)}
     standard = presets["standard"]
     defaults = to_struct(standard).fields
@@ -28,7 +29,7 @@ def describe(workload: Workload) -> workload_pb2.Workload:
                 min=field.min,
                 max=field.max,
                 choices=field.choices,
-                harness=name not in fields_of(spec.params),
+                harness=name not in own,
                 when=field.when_in_words,
             )
             for name, field in all_fields(spec).items()
@@ -37,7 +38,7 @@ def describe(workload: Workload) -> workload_pb2.Workload:
             name: to_struct({key: value for key, value in values.items() if value != standard[key]})
             for name, values in presets.items()
         },
-        data=spec.data,
+        data=spec.data or "",
         quality=spec.quality.metric if spec.quality else "",
         placement=spec.placement,
     )

@@ -1,7 +1,6 @@
 """Typed parameters: declared in a dataclass, set from JSON or from command-line text."""
 
 import dataclasses
-import functools
 import math
 import typing
 from collections.abc import Mapping
@@ -95,7 +94,7 @@ class Field:
             for name, allowed in self.when.items()
         )
 
-    def _convert(self, value: object) -> object:
+    def _convert(self, value: object) -> Any:
         match self.kind, value:
             case "bool", bool():
                 return value
@@ -143,7 +142,6 @@ def _whole_number(value: object) -> int:
     return int(number)
 
 
-@functools.cache
 def fields_of(params: type) -> dict[str, Field]:
     """The parameters that a dataclass declares."""
     if not dataclasses.is_dataclass(params):
@@ -168,7 +166,7 @@ def fields_of(params: type) -> dict[str, Field]:
 
 def json_values(params: Any) -> dict[str, Any]:
     """A dataclass's values as natural JSON, which `Field.parse` reads back."""
-    values = {name: getattr(params, name) for name in fields_of(params.__class__)}
+    values = {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
     for name, value in values.items():
         if isinstance(value, Path):
             values[name] = str(value)

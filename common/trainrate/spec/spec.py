@@ -84,13 +84,13 @@ def resolve(spec: Spec[Any], preset: str, changes: Mapping[str, object]) -> Sett
     base = spec.presets[preset] if preset in spec.presets else spec.params()
     if not isinstance(base, Preset):
         base = Preset(base)
-    fields = all_fields(spec)
+    fields, own_fields = all_fields(spec), fields_of(spec.params)
     own: dict[str, Any] = {}
     harness: dict[str, Any] = {}
     for name, value in changes.items():
         if name not in fields:
             raise unknown_name("parameter", name, fields)
-        (own if name in fields_of(spec.params) else harness)[name] = fields[name].parse(value)
+        (own if name in own_fields else harness)[name] = fields[name].parse(value)
     try:
         params = dataclasses.replace(base.params, **own)
     except ValueError as error:  # from the dataclass's own __post_init__

@@ -160,6 +160,8 @@ class Measurement:
             self._ctx.warn(warning)
         result.windows.extend(windows)
         result.rate.value = steady_rate(windows)
+        if not 0 < result.rate.value < math.inf:
+            raise JobError("The steps counted no items. Each Step must say how many it processed.")
         result.times.warmup = sum(window.seconds for window in windows if window.warmup)
         result.times.measured = sum(window.seconds for window in windows if not window.warmup)
         result.times.data_wait = sum(window.data_wait for window in windows if not window.warmup)

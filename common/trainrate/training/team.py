@@ -1,6 +1,7 @@
 """Ranks that train one model together."""
 
 from datetime import timedelta
+from typing import cast
 
 import torch
 import torch.distributed as dist
@@ -18,7 +19,7 @@ class Team:
         if device.type == "mps":
             raise Unsupported("torch.distributed does not run on mps. Use one device, or CPUs.")
         host, _, port = job.rendezvous.rpartition(":")
-        store = dist.TCPStore(
+        store = dist.TCPStore(  # type: ignore[attr-defined]
             host.strip("[]"),
             int(port),
             job.team_size,
@@ -34,7 +35,7 @@ class Team:
             timeout=_PATIENCE,
         )
         # The harness talks on the CPU, apart from the gradients, so it adds no device wait.
-        self._group = dist.new_group(backend="gloo", timeout=_PATIENCE)
+        self._group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=_PATIENCE))
         self._size = job.team_size
 
     def merge(self, window: Window) -> Window:

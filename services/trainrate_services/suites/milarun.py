@@ -105,7 +105,7 @@ def translate_flag(
     workload: str, flag: str, value: Any, known: Collection[str]
 ) -> tuple[dict[str, Any], str] | None:
     """The parameters that an old flag sets, and any notice. None if it is no such flag."""
-    if (renamed := _RENAMED.get(workload, {}).get(flag)) in known:
+    if (renamed := _RENAMED.get(workload, {}).get(flag, "")) in known:
         network = _NETWORKS.get(str(value).lower()) if flag == "network" else None
         return {renamed: network or value}, ""
     if flag in _SWITCHES and _SWITCHES[flag][0] in known:
