@@ -11,8 +11,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
+from tests.processes import REGRESSION
 from trainrate.job import Job
+from trainrate.spec.workload import load_workload
 from trainrate.training.measurement import Measurement
 from trainrate.v1.result_pb2 import Result
 from trainrate_services.workloads import builtin_workload
@@ -121,3 +124,12 @@ def train_steps(workload, steps, /, *, preset="tiny", data=None, job=None, train
 
 def parameter_count(model):
     return sum(parameter.numel() for parameter in model.parameters())
+
+
+def assert_weights_of_one_process(checkpoint, *, steps, batch_size, job=None):
+    """A team's checkpoint of the regression workload equals what one process learns alone."""
+    workload = load_workload(REGRESSION)
+    alone = train_steps(workload, steps, preset="standard", job=job, batch_size=batch_size)
+    saved = load_file(checkpoint)
+    for name, tensor in alone.models[0].state_dict().items():
+        assert torch.allclose(saved[f"0.{name}"], tensor.cpu(), atol=1e-6)

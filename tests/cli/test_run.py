@@ -10,8 +10,6 @@ import sys
 from contextlib import suppress
 
 import pytest
-import torch
-from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.processes import (
@@ -25,10 +23,9 @@ from tests.processes import (
     trainrate,
     two_cores,
 )
-from tests.support import train_steps
+from tests.support import assert_weights_of_one_process
 from trainrate.errors import UsageError
 from trainrate.results import read_run
-from trainrate.spec.workload import load_workload
 from trainrate_services.cli.arguments import split_words
 from trainrate_services.workloads import workload_names
 
@@ -183,10 +180,7 @@ def test_a_progression_trains_like_one_process_and_gives_its_efficiency(tmp_path
     efficiency = two["rate"]["value"] / (2 * one["rate"]["value"])
     assert two["quality"]["scaling_efficiency"] == pytest.approx(efficiency)
     assert sum(window["steps"] for window in two["windows"]) == 40
-    alone = train_steps(load_workload(REGRESSION), 40, preset="standard", batch_size=16)
-    saved = load_file(next(file for file in two["files"] if file.endswith("last.safetensors")))
-    for name, tensor in alone.models[0].state_dict().items():
-        assert torch.allclose(saved[f"0.{name}"], tensor, atol=1e-6)
+    assert_weights_of_one_process(two["files"][-1], steps=40, batch_size=16)
 
 
 def test_a_newer_or_foreign_result_file_is_refused_by_name(tmp_path):

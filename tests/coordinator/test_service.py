@@ -8,8 +8,6 @@ from pathlib import Path
 
 import grpc
 import pytest
-import torch
-from safetensors.torch import load_file
 
 from tests.processes import (
     REGRESSION,
@@ -19,9 +17,8 @@ from tests.processes import (
     trainrate,
     until_progress,
 )
-from tests.support import train_steps
+from tests.support import assert_weights_of_one_process
 from trainrate.errors import UsageError
-from trainrate.spec.workload import load_workload
 from trainrate.v1 import coordinator_pb2 as pb
 from trainrate.v1.result_pb2 import State
 from trainrate_services.coordinator.store import Store
@@ -94,10 +91,7 @@ def test_ddp_across_nodes_gives_the_weights_of_one_process(server):
     )
     assert (result.state, result.node, len(result.devices)) == (State.STATE_SUCCEEDED, "a,b", 2)
     assert sum(window.steps for window in result.windows) == 40
-    alone = train_steps(load_workload(REGRESSION), 20, preset="standard", batch_size=32)
-    saved = load_file(next(file for file in result.files if file.endswith("last.safetensors")))
-    for name, tensor in alone.models[0].state_dict().items():
-        assert torch.allclose(saved[f"0.{name}"], tensor, atol=1e-6)
+    assert_weights_of_one_process(result.files[-1], steps=20, batch_size=32)
 
 
 def test_cancel_ends_the_running_and_the_queued(server):

@@ -1,0 +1,52 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
+BIN := .venv/bin
+ENV := .venv/.ready
+PYTEST := $(BIN)/python -m pytest
+
+.PHONY: help bench up down test check test-e2e test-gpu generate env
+
+help:  ## Show this
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' Makefile
+
+bench: $(ENV)  ## Run the quick suite here, with no Docker and no dataset
+	$(BIN)/trainrate run --suite quick
+
+up:  ## Start the containers. WORKLOADS="vae word_lm", DATA=dir, NO_REGISTRY=1, NO_GPU=1
+	@scripts/up
+
+down:  ## Stop the containers, and keep the results
+	@DATA= docker compose down --remove-orphans
+
+test: $(ENV)  ## Run the tests that need neither Docker nor a GPU
+	$(PYTEST) --numprocesses auto --maxprocesses 8 --dist worksteal
+
+check: $(ENV)  ## Lint, check types and layers, and check that generated files are fresh. Needs buf
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	buf lint proto
+	$(BIN)/python -m scripts.generate --check
+
+test-e2e: $(ENV)  ## Test real containers and the wheel. Needs Docker and grpcurl
+	$(PYTEST) -m e2e
+
+test-gpu: $(ENV)  ## Test on this machine's GPUs; fails without one
+	$(PYTEST) -m gpu
+
+generate: $(ENV)  ## Rewrite the gRPC code, the Compose services and the workload reference
+	$(BIN)/python -m scripts.generate
+
+env: $(ENV)  ## Make .venv with everything installed
+
+# Without compiled bytecode, every job would spend seconds more on importing torch.
+$(ENV): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo "trainrate needs Python 3.11 or later. Try: make PYTHON=python3.12" >&2; exit 2; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode \
+		--constraint constraints.txt --editable '.[all]' --group dev
+	$(BIN)/python -m compileall -q common services
+	@touch $@

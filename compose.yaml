@@ -1,0 +1,184 @@
+# Start this with `make up`, which builds the images and adds the GPUs.
+name: trainrate
+
+x-service: &service
+  init: true
+  pull_policy: never
+  restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-build: &build
+  context: .
+  dockerfile: services/Dockerfile
+
+x-build-args: &build-args
+  PYTHON_IMAGE: ${PYTHON_IMAGE:-python:3.12-slim}
+
+x-worker: &worker
+  <<: *service
+  # Loader workers hand over batches through /dev/shm, and Docker's 64 MB holds hardly one.
+  shm_size: ${SHM_SIZE:-16gb}
+  environment:
+    TRAINRATE_NODE: ${TRAINRATE_NODE:-localhost}
+  # On a free port: `docker compose port vae 50051` tells which.
+  ports: ["127.0.0.1::50051"]
+  volumes:
+    - ${DATA:-no-data}:/data:ro
+    - files:/var/lib/trainrate
+  networks:
+    default:
+      # Prometheus finds whichever workers are up under this one name.
+      aliases: [workers]
+
+volumes:
+  results:
+  files:
+  prometheus:
+  no-data:
+
+services:
+  prometheus:
+    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.16.0}
+    restart: unless-stopped
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+    ports: ["127.0.0.1:${PROMETHEUS_PORT-9090}:9090"]
+    volumes:
+      - ./deploy/prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - prometheus:/prometheus
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
+      interval: 30s
+      start_period: 60s
+
+  grafana:
+    image: ${GRAFANA_IMAGE:-grafana/grafana:13.3.1}
+    restart: unless-stopped
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/live.json
+      GF_PLUGINS_PREINSTALL_AUTO_UPDATE: "false"
+    ports: ["127.0.0.1:${GRAFANA_PORT-3000}:3000"]
+    volumes:
+      - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+      interval: 30s
+      start_period: 60s
+
+  coordinator:
+    <<: *service
+    image: trainrate/coordinator
+    build: {<<: *build, target: coordinator, args: *build-args}
+    ports: ["127.0.0.1:${COORDINATOR_PORT-50050}:50050"]
+    volumes: ["results:/var/lib/trainrate"]
+    environment:
+      TRAINRATE_NODE: ${TRAINRATE_NODE:-localhost}
+      # `make generate` writes everything below this line.
+      TRAINRATE_WORKERS: ${TRAINRATE_WORKERS:-
+        atari=atari:50051
+        babyai=babyai:50051
+        calibrate=calibrate:50051
+        convnet=convnet:50051
+        dcgan=dcgan:50051
+        loader=loader:50051
+        ncf=ncf:50051
+        polynomial=polynomial:50051
+        reinforce=reinforce:50051
+        scaling=scaling:50051
+        sine_lstm=sine-lstm:50051
+        ssd=ssd:50051
+        style_transfer=style-transfer:50051
+        super_resolution=super-resolution:50051
+        translator=translator:50051
+        vae=vae:50051
+        word_lm=word-lm:50051}
+
+  atari:
+    <<: *worker
+    image: trainrate/atari
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: atari, EXTRA: atari}}
+
+  babyai:
+    <<: *worker
+    image: trainrate/babyai
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: babyai, EXTRA: babyai}}
+
+  calibrate:
+    <<: *worker
+    image: trainrate/calibrate
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: calibrate}}
+
+  convnet:
+    <<: *worker
+    image: trainrate/convnet
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: convnet}}
+
+  dcgan:
+    <<: *worker
+    image: trainrate/dcgan
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: dcgan}}
+
+  loader:
+    <<: *worker
+    image: trainrate/loader
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: loader}}
+
+  ncf:
+    <<: *worker
+    image: trainrate/ncf
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: ncf, EXTRA: ncf}}
+
+  polynomial:
+    <<: *worker
+    image: trainrate/polynomial
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: polynomial}}
+
+  reinforce:
+    <<: *worker
+    image: trainrate/reinforce
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: reinforce}}
+
+  scaling:
+    <<: *worker
+    image: trainrate/scaling
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: scaling}}
+
+  sine-lstm:
+    <<: *worker
+    image: trainrate/sine-lstm
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: sine_lstm}}
+
+  ssd:
+    <<: *worker
+    image: trainrate/ssd
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: ssd, EXTRA: ssd}}
+
+  style-transfer:
+    <<: *worker
+    image: trainrate/style-transfer
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: style_transfer}}
+
+  super-resolution:
+    <<: *worker
+    image: trainrate/super-resolution
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: super_resolution}}
+
+  translator:
+    <<: *worker
+    image: trainrate/translator
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: translator, EXTRA: translator}}
+
+  vae:
+    <<: *worker
+    image: trainrate/vae
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: vae}}
+
+  word-lm:
+    <<: *worker
+    image: trainrate/word-lm
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: word_lm, EXTRA: word-lm}}

@@ -1,0 +1,36 @@
+"""The package as a user installs it: outside the checkout, with only its declared dependencies."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.processes import ROOT
+
+pytestmark = [pytest.mark.e2e, pytest.mark.timeout(1200)]
+
+UV = Path(sys.executable).with_name("uv")
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_installed_command_runs(tmp_path, source):
+    def call(*command):
+        return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE).stdout
+
+    package = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        call(UV, "build", "--wheel", "--out-dir", tmp_path, ROOT)
+        (package,) = tmp_path.glob("*.whl")
+    call(UV, "venv", "--python", sys.executable, "venv")
+    call(
+        UV, "pip", "install", "--python", "venv", "--constraint", ROOT / "constraints.txt", package
+    )
+    (site_packages,) = tmp_path.glob("venv/lib/*/site-packages")
+    assert not {"common", "services", "tests"} & {path.name for path in site_packages.iterdir()}
+
+    command = [tmp_path / "venv/bin/trainrate", "run", "--json", "--duration=0.5", "--device=cpu"]
+    run = json.loads(call(*command))
+    assert run["state"] == "STATE_SUCCEEDED"
+    assert len([result for result in run["results"] if result["rate"]["value"] > 0]) == 4

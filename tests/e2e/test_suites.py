@@ -1,0 +1,22 @@
+"""Whole suites on this machine, without containers."""
+
+import pytest
+
+from tests.processes import run_json, two_cores
+from trainrate_services.workloads import workload_names
+
+pytestmark = [pytest.mark.e2e, pytest.mark.timeout(1200)]
+
+BRIEFLY = ["--preset=tiny", "--duration=0.3", "--warmup=0"]
+
+
+def test_the_classic_suite_passes(tmp_path):
+    results = run_json(tmp_path, "--suite=classic", "--device=cpu", *BRIEFLY)["results"]
+    assert len([result for result in results if result["rate"]["value"] > 0]) == 18
+
+
+@two_cores
+def test_every_workload_trains_under_ddp(tmp_path):
+    together = ["--device=cpu:0,cpu:1", "--placement=together", "--accumulation-steps=2"]
+    results = run_json(tmp_path, "--suite=all", *together, "--evaluate", *BRIEFLY)["results"]
+    assert [r["workload"] for r in results if len(r["devices"]) == 2] == workload_names()
