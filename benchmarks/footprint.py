@@ -1,0 +1,110 @@
+"""How light and how quick the tool itself is: an idle worker, the help, and the quick suite.
+
+Usage: python -m benchmarks.footprint
+
+Each figure stands beside a floor from the same run, so that a slow machine shows as such.
+"""
+
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import grpc
+import psutil
+
+from trainrate.hardware.cpu import allowed_cores
+from trainrate.v1.workload_pb2 import WorkloadServiceRunRequest
+from trainrate.v1.workload_pb2_grpc import WorkloadServiceStub
+
+TRAINRATE = str(Path(sys.executable).with_name("trainrate"))
+
+
+def seconds_for(*command: str, repeats: int = 9) -> float:
+    def once() -> float:
+        began = time.perf_counter()
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return time.perf_counter() - began
+
+    return statistics.median(once() for _ in range(repeats))
+
+
+def megabytes(process: subprocess.Popen[str]) -> float:
+    return float(psutil.Process(process.pid).memory_info().rss) / 1e6
+
+
+def bare_grpc_megabytes() -> float:
+    program = "import grpc; print(flush=True); input()"
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        [sys.executable, "-c", program], stdin=pipe, stdout=pipe, text=True
+    ) as bare:
+        assert bare.stdout
+        bare.stdout.readline()
+        size = megabytes(bare)
+        bare.communicate("\n")
+    return size
+
+
+def idle_worker_megabytes(state: str) -> float:
+    """After a job, since that is how a worker spends most of its life."""
+    addresses = ["--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0"]
+    command = [TRAINRATE, "serve", "vae", f"--state={state}", *addresses]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as worker:
+        try:
+            assert worker.stderr
+            port = re.findall(r"on port (\d+)", worker.stderr.readline())[0]
+            options = [("grpc.enable_http_proxy", 0)]
+            with grpc.insecure_channel(f"127.0.0.1:{port}", options) as channel:
+                request = WorkloadServiceRunRequest()
+                request.options.duration = 1
+                *_, last = WorkloadServiceStub(channel).Run(request)
+            assert last.event.finished.succeeded, "the worker's job failed"
+            return megabytes(worker)
+        finally:
+            worker.terminate()
+
+
+def quick_suite_seconds(out: str) -> tuple[float, float]:
+    """Until the first rate is printed, and until the end."""
+    began = time.perf_counter()
+    command = [TRAINRATE, "run", "--suite=quick", f"--out={out}"]
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as run:
+        assert run.stderr
+        rates = [
+            time.perf_counter() - began for line in run.stderr if re.search(r"\d [a-z ]+/s", line)
+        ]
+    assert run.returncode == 0, "the quick suite failed"
+    return rates[0], time.perf_counter() - began
+
+
+def main() -> int:
+    python = ("python -c pass", seconds_for(sys.executable, "-c", "pass"))
+    torch = ("import torch", seconds_for(sys.executable, "-c", "import torch", repeats=3))
+    grpc_alone = ("import grpc", bare_grpc_megabytes())
+    with tempfile.TemporaryDirectory() as folder:
+        first_rate, whole_suite = quick_suite_seconds(folder)
+        rows = [
+            ("idle worker", idle_worker_megabytes(folder), "MB", 60, grpc_alone),
+            ("trainrate --help", seconds_for(TRAINRATE, "--help"), "s", 0.5, python),
+            ("trainrate list", seconds_for(TRAINRATE, "list"), "s", 0.5, python),
+            ("quick suite: first rate", first_rate, "s", 10, torch),
+            ("quick suite: all", whole_suite, "s", 60, torch),
+        ]
+    print(f"On {len(allowed_cores())} cores")
+    for name, value, unit, target, (floor_name, floor) in rows:
+        print(
+            f"{name:<24}{value:>6.2f} {unit:<3} target {target:<4g}"
+            f"{value / floor:>6.1f} × {floor_name} ({floor:.3g} {unit})"
+            f"{'' if value <= target else '  MISSED'}"
+        )
+    return int(any(value > target for _, value, _, target, _ in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
