@@ -88,13 +88,14 @@ def run_tutorial(name: str, data: Path | None, seconds: float, pipe: Connection)
             items, began = 0, time.perf_counter()
 
 
-def compare(name: str, data: Path | None, turns: int, seconds: float) -> list[tuple[float, float]]:
+def compare(name: str, data: Path | None, options: argparse.Namespace) -> list[tuple[float, float]]:
     """The rate of the workload and of the tutorial in each turn, after two that warm up."""
     context = multiprocessing.get_context("spawn")
     pipes, processes = [], []
-    for target, environment in ((run_workload, CHILD_ENVIRONMENT), (run_tutorial, {})):
+    for target in (run_workload, run_tutorial):
+        environment = CHILD_ENVIRONMENT if target is run_workload or options.same_malloc else {}
         ours, theirs = context.Pipe()
-        processes.append(context.Process(target=target, args=(name, data, seconds, theirs)))
+        processes.append(context.Process(target=target, args=(name, data, options.seconds, theirs)))
         with mock.patch.dict(os.environ, environment):
             processes[-1].start()
         theirs.close()
@@ -105,7 +106,7 @@ def compare(name: str, data: Path | None, turns: int, seconds: float) -> list[tu
         pipe.send(True)
         return float(pipe.recv())
 
-    rates = [(take_turn(pipes[0]), take_turn(pipes[1])) for _ in range(turns + 1)]
+    rates = [(take_turn(pipes[0]), take_turn(pipes[1])) for _ in range(options.turns + 1)]
     for pipe, process in zip(pipes, processes, strict=True):
         pipe.send(False)
         process.join()
@@ -118,6 +119,9 @@ def main() -> int:
     parser.add_argument("workloads", nargs="*", default=names)
     parser.add_argument("--turns", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=1.0, help="length of a turn")
+    parser.add_argument(
+        "--same-malloc", action="store_true", help="give the tutorial the harness's malloc settings"
+    )
     arguments = parser.parse_args()
     print(f"{'workload':<12}{'ours/s':>12}{'tutorial/s':>12}{'ratio':>7}{'range':>13}{'target':>8}")
     missed = False
@@ -125,7 +129,7 @@ def main() -> int:
         tutorial = tutorial_module(name)
         with tempfile.TemporaryDirectory() as folder:
             data = tutorial.make_data(Path(folder)) if hasattr(tutorial, "make_data") else None
-            rates = compare(name, data, arguments.turns, arguments.seconds)
+            rates = compare(name, data, arguments)
         ratios = [ours / theirs for ours, theirs in rates]
         ratio = statistics.median(ratios)
         ours, theirs = (statistics.median(side) for side in zip(*rates, strict=True))

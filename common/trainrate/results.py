@@ -100,7 +100,7 @@ def to_json(message: Message) -> str:
     document = json_format.MessageToDict(
         message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
     )
-    return json.dumps(_tidy(document), indent=2, ensure_ascii=False)
+    return json.dumps(_tidy(document), indent=2)
 
 
 def _tidy(value: Any) -> Any:

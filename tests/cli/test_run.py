@@ -85,6 +85,11 @@ def test_list_and_help_import_nothing_heavy():
     assert re.search(r"--batch-size +128", trainrate("list", "vae").stdout)
 
 
+def test_a_terminal_that_has_only_ascii_gets_the_text_too():
+    done = trainrate("list", "vae", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert done.returncode == 0 and r"28\xd728 images" in done.stdout
+
+
 def test_a_dry_run_prints_the_plan_and_writes_nothing(tmp_path):
     flags = ["--model", "GRU", "--batch-size", "64", "--max-count", "5000", "--cuda"]
     done = trainrate("run", "wlm", "--device", "cpu", "--dry-run", "--", *flags, cwd=tmp_path)

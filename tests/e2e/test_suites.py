@@ -20,3 +20,10 @@ def test_every_workload_trains_under_ddp(tmp_path):
     together = ["--device=cpu:0,cpu:1", "--placement=together", "--accumulation-steps=2"]
     results = run_json(tmp_path, "--suite=all", *together, "--evaluate", *BRIEFLY)["results"]
     assert [r["workload"] for r in results if len(r["devices"]) == 2] == workload_names()
+
+
+@two_cores
+def test_acktr_shares_its_curvature_under_ddp(tmp_path):
+    together = ["--device=cpu:0,cpu:1", "--placement=together", "--max-count=51200", "--evaluate"]
+    (result,) = run_json(tmp_path, "atari", *together, "--algorithm=acktr")["results"]
+    assert result["quality"]["mean_return"] > 100  # a random policy gets about 22

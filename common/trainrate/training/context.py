@@ -1,5 +1,6 @@
 """All that a workload needs from the harness."""
 
+import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
@@ -202,11 +203,13 @@ class Context:
 
     def _replicate(self, model: nn.Module, unused_parameters: bool) -> DistributedDataParallel:
         # Without buffer broadcasts a forward pass is local, so rank 0 can evaluate alone.
+        renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+        local: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
         replica = DistributedDataParallel(
             model,
             device_ids=None if self.device.type == "cpu" else [self.device],
-            broadcast_buffers=False,
             find_unused_parameters=unused_parameters,
+            **local,
         )
         replica.require_backward_grad_sync = self._training.accumulation_steps == 1
         self._replicas.append(replica)

@@ -1,5 +1,6 @@
 """The commands and their options. The work is done in the modules beside this one."""
 
+import io
 import re
 import socket
 import sys
@@ -233,6 +234,8 @@ app.add_typer(data.app, name="data")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="trainrate")
     except (UsageError, JobError) as error:
