@@ -26,6 +26,10 @@ from trainrate.job import CHILD_ENVIRONMENT, Job
 from trainrate.v1.result_pb2 import Window
 from trainrate_services.workloads import builtin_workload
 
+# Short turns, so that a change in the machine's speed meets both sides. A turn is whole steps.
+TURN_SECONDS = 0.25
+FEWEST_TURNS = 5
+
 
 class TurnLink:
     """Makes each of the harness's windows one turn."""
@@ -56,7 +60,7 @@ def tutorial_module(name: str) -> ModuleType:
     return importlib.import_module(f"{tutorials.__name__}.{name}")
 
 
-def run_workload(name: str, data: Path | None, seconds: float, pipe: Connection) -> None:
+def run_workload(name: str, data: Path | None, pipe: Connection) -> None:
     from trainrate.training.measurement import Measurement
 
     tutorial, workload, link = tutorial_module(name), builtin_workload(name), TurnLink(pipe)
@@ -64,7 +68,7 @@ def run_workload(name: str, data: Path | None, seconds: float, pipe: Connection)
         workload=workload.source,
         preset=tutorial.PRESET,
         params=tutorial.PARAMS,
-        limits={"sample_duration": seconds, "warmup": 0},
+        limits={"sample_duration": TURN_SECONDS, "warmup": 0},
         devices=["cpu"],
         files=tempfile.gettempdir(),
         data=str(data) if data else None,
@@ -72,7 +76,7 @@ def run_workload(name: str, data: Path | None, seconds: float, pipe: Connection)
     Measurement(workload, job, link, link.clock).run(workload.import_train())
 
 
-def run_tutorial(name: str, data: Path | None, seconds: float, pipe: Connection) -> None:
+def run_tutorial(name: str, data: Path | None, pipe: Connection) -> None:
     import torch
 
     torch.set_num_threads(1)
@@ -81,7 +85,7 @@ def run_tutorial(name: str, data: Path | None, seconds: float, pipe: Connection)
     items, began = 0, time.perf_counter()
     for count in tutorial.steps(data) if data else tutorial.steps():
         items += count
-        if (elapsed := time.perf_counter() - began) >= seconds:
+        if (elapsed := time.perf_counter() - began) >= TURN_SECONDS:
             pipe.send(items / elapsed)
             if not pipe.recv():
                 return
@@ -95,7 +99,7 @@ def compare(name: str, data: Path | None, options: argparse.Namespace) -> list[t
     for target in (run_workload, run_tutorial):
         environment = CHILD_ENVIRONMENT if target is run_workload or options.same_malloc else {}
         ours, theirs = context.Pipe()
-        processes.append(context.Process(target=target, args=(name, data, options.seconds, theirs)))
+        processes.append(context.Process(target=target, args=(name, data, theirs)))
         with mock.patch.dict(os.environ, environment):
             processes[-1].start()
         theirs.close()
@@ -106,24 +110,29 @@ def compare(name: str, data: Path | None, options: argparse.Namespace) -> list[t
         pipe.send(True)
         return float(pipe.recv())
 
-    rates = [(take_turn(pipes[0]), take_turn(pipes[1])) for _ in range(options.turns + 1)]
+    take_turn(pipes[0]), take_turn(pipes[1])
+    rates: list[tuple[float, float]] = []
+    deadline = time.perf_counter() + options.seconds
+    while len(rates) < FEWEST_TURNS or time.perf_counter() < deadline:
+        rates.append((take_turn(pipes[0]), take_turn(pipes[1])))
     for pipe, process in zip(pipes, processes, strict=True):
         pipe.send(False)
         process.join()
-    return rates[1:]
+    return rates
 
 
 def main() -> int:
     names = [module.name for module in pkgutil.iter_modules(tutorials.__path__)]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=names)
-    parser.add_argument("--turns", type=int, default=7)
-    parser.add_argument("--seconds", type=float, default=1.0, help="length of a turn")
+    parser.add_argument("--seconds", type=float, default=20, help="for each workload")
     parser.add_argument(
         "--same-malloc", action="store_true", help="give the tutorial the harness's malloc settings"
     )
     arguments = parser.parse_args()
-    print(f"{'workload':<12}{'ours/s':>12}{'tutorial/s':>12}{'ratio':>7}{'range':>13}{'target':>8}")
+    print(
+        f"{'workload':<12}{'ours/s':>12}{'tutorial/s':>12}{'ratio':>7}{'quartiles':>13}{'target':>8}"
+    )
     missed = False
     for name in arguments.workloads:
         tutorial = tutorial_module(name)
@@ -131,12 +140,12 @@ def main() -> int:
             data = tutorial.make_data(Path(folder)) if hasattr(tutorial, "make_data") else None
             rates = compare(name, data, arguments)
         ratios = [ours / theirs for ours, theirs in rates]
-        ratio = statistics.median(ratios)
+        low, ratio, high = statistics.quantiles(ratios, method="inclusive")
         ours, theirs = (statistics.median(side) for side in zip(*rates, strict=True))
         missed |= ratio < tutorial.TARGET
         print(
             f"{name:<12}{ours:>12,.1f}{theirs:>12,.1f}{ratio:>7.2f}"
-            f"{f'{min(ratios):.2f}-{max(ratios):.2f}':>13}{tutorial.TARGET:>8}"
+            f"{f'{low:.2f}-{high:.2f}':>13}{tutorial.TARGET:>8}"
             f"{'' if ratio >= tutorial.TARGET else '  MISSED'}",
             flush=True,
         )

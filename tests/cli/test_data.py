@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from tests.data.test_download import local_site
 from tests.data.test_unpack import zipped

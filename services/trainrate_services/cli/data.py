@@ -5,35 +5,30 @@ The commands import what they need themselves, so that `trainrate --help` stays 
 
 import json
 import shlex
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from trainrate.data.catalog import DATASETS, dataset_name
+from trainrate_services.cli.options import PATH, json_option
 
-app = typer.Typer(help="Fetch and check real datasets.", no_args_is_help=True)
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
 MOST_PROBLEMS_SHOWN = 50
 
 
-@app.command()
-def fetch(
-    name: Annotated[str, typer.Argument(metavar="NAME", help=f"One of: {', '.join(DATASETS)}.")],
-    to: Annotated[
-        Path, typer.Option(metavar="DIR", help="Where to make the dataset's folder, DIR/NAME.")
-    ] = Path("data"),
-    mirror: Annotated[
-        str | None,
-        typer.Option(
-            metavar="URL", help="A folder that holds the files under their official names."
-        ),
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
+@click.group("data")
+def app() -> None:
+    """Fetch and check real datasets."""
+
+
+@app.command(epilog=f"NAME is one of: {', '.join(DATASETS)}.")
+@click.argument("name")
+@click.option("--to", type=PATH, default="data", metavar="DIR", help="Where to make DIR/NAME.")
+@click.option("--mirror", metavar="URL", help="A folder with the files under their official names.")
+@json_option
+def fetch(name: str, to: Path, mirror: str | None, as_json: bool) -> None:
     """Download a dataset, check it and unpack it. Run it again to resume."""
     from trainrate.data import download
     from trainrate.errors import BadData
@@ -44,8 +39,8 @@ def fetch(
         with _progress(in_bytes=True) as show:
             fetched = download.fetch(DATASETS[name], folder, mirror, show)
     except (download.FetchError, BadData) as error:  # a bad archive is not the user's input
-        typer.echo(_printable(f"Error: {error}"), err=True)
-        raise typer.Exit(1) from None
+        click.echo(_printable(f"Error: {error}"), err=True)
+        sys.exit(1)
     command = _run_command(DATASETS[name].workload, folder)
     if as_json:
         _print_json(name=name, path=str(folder), downloaded=fetched, command=command)
@@ -54,10 +49,9 @@ def fetch(
 
 
 @app.command()
-def check(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="A dataset's folder or file.")],
-    as_json: AsJson = False,
-) -> None:
+@click.argument("path", type=PATH)
+@json_option
+def check(path: Path, as_json: bool) -> None:
     """Say what a dataset holds and which workloads read it, and name its broken files."""
     from trainrate.data.describe import describe
     from trainrate_services.workloads import builtin_workload, workload_names
@@ -92,7 +86,7 @@ def check(
                 f"And {len(found.problems) - MOST_PROBLEMS_SHOWN:,} more. --json lists them all."
             )
     if found.problems:
-        raise typer.Exit(2)
+        sys.exit(2)
 
 
 def _run_command(workload: str, folder: Path) -> str:
@@ -101,7 +95,7 @@ def _run_command(workload: str, folder: Path) -> str:
 
 def _print(*lines: str) -> None:
     for line in lines:
-        typer.echo(_printable(line))
+        click.echo(_printable(line))
 
 
 def _printable(text: str) -> str:
@@ -110,7 +104,7 @@ def _printable(text: str) -> str:
 
 
 def _print_json(**document: object) -> None:
-    typer.echo(json.dumps(document, indent=2))
+    click.echo(json.dumps(document, indent=2))
 
 
 @contextmanager
@@ -143,7 +137,7 @@ def _progress(*, in_bytes: bool) -> Iterator[Callable[[str, int, int | None], No
             display.update(tasks[action], completed=done, total=total)
         elif in_bytes and logged != (now := (action, 10 * done // total if total else 0)):
             logged = now
-            typer.echo(f"{action}: {done / total:.0%}" if total else action, err=True)
+            click.echo(f"{action}: {done / total:.0%}" if total else action, err=True)
 
     with display:
         yield show

@@ -13,13 +13,13 @@ SAMPLES_AT_ONCE = 2**16
 
 def train(params: Params, ctx: Context) -> Iterator[Step]:
     truth = (5 * torch.randn(params.degree + 1, 1)).to(ctx.device)
-    fit = nn.Linear(params.degree, 1)
+    fit = nn.Linear(params.degree + 1, 1, bias=False)  # the weight of x⁰ is the bias
     model = ctx.prepare(fit)
-    optimizer = torch.optim.SGD(model.parameters(), lr=params.lr)
+    optimizer = torch.optim.SGD(model.parameters(), lr=params.lr, foreach=False)
 
     @ctx.evaluator
     def evaluate() -> dict[str, float]:
-        learned = torch.cat([fit.bias, fit.weight[0]])
+        learned = fit.weight[0]
         figures = {"coefficient_error": (learned - truth[:, 0]).abs().max().item()}
         for power in range(params.degree + 1):
             figures[f"learned_x{power}"] = learned[power].item()
@@ -38,6 +38,6 @@ def fresh_batches(truth: Tensor, batch_size: int, seed: int) -> Iterator[tuple[T
     generator = torch.Generator(truth.device).manual_seed(seed)
     steps = max(1, SAMPLES_AT_ONCE // batch_size)
     while True:
-        x = torch.randn(steps, batch_size, 1, generator=generator, device=truth.device)
-        powers = x.expand(-1, -1, len(truth) - 1).cumprod(2)
-        yield from zip(powers, powers @ truth[1:] + truth[0], strict=True)
+        x = torch.randn(steps, batch_size, generator=generator, device=truth.device)
+        powers = torch.linalg.vander(x, N=len(truth))
+        yield from zip(powers, powers @ truth, strict=True)

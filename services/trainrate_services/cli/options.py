@@ -1,0 +1,27 @@
+"""Options and types that several commands share."""
+
+import re
+from pathlib import Path
+
+import click
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
+
+PATH = click.Path(path_type=Path, readable=False)
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else."
+)
+target_option = click.option(
+    "--target",
+    default="127.0.0.1:50050",
+    metavar="HOST:PORT",
+    show_default=True,
+    help="The coordinator.",
+)
+
+
+def seconds(text: str) -> float:
+    if not (match := re.fullmatch(r"(\d*\.?\d+)([smh]?)", text)):
+        raise ValueError(f"{text!r} is not a time. Write 0.5, 90s, 5m or 8h.")
+    return float(match[1]) * _SECONDS[match[2]]
