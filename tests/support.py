@@ -29,11 +29,19 @@ def need(present, reason):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
-def sample(name):
-    """A real dataset from the samples' data/ folder."""
+def samples_root():
     root = os.environ.get("TRAINRATE_SAMPLES")
     need(root, "TRAINRATE_SAMPLES does not name the folder of real samples")
-    return Path(root, "data", name).resolve()
+    return Path(root).resolve()
+
+
+def sample(name):
+    """A real dataset from the samples' data/ folder."""
+    return samples_root() / "data" / name
+
+
+def milarun_profile(name):
+    return samples_root() / f"peer-results/milarun-2020/profiles/{name}.json"
 
 
 def fashion_mnist():

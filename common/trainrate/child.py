@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 import traceback
 from typing import Any, BinaryIO
 
@@ -69,6 +70,7 @@ def confine(job: Job) -> None:
 
 
 def main() -> None:
+    began = time.perf_counter()
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.set_inheritable(False)
     lines = connection.makefile("rb")
@@ -80,7 +82,7 @@ def main() -> None:
     try:
         from trainrate.training.measurement import Measurement
 
-        Measurement(workload, job, link, result=result).run(workload.import_train())
+        Measurement(workload, job, link, result=result, began=began).run(workload.import_train())
     except Exception as error:
         traceback.print_exc()
         result.failure.CopyFrom(explain(error, workload.name))

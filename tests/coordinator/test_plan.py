@@ -1,11 +1,10 @@
 import asyncio
-import os
 from pathlib import Path
 
 import pytest
 from google.protobuf.json_format import ParseDict
 
-from tests.support import need
+from tests.support import milarun_profile
 from trainrate.errors import UsageError
 from trainrate.hardware.devices import DeviceProbe
 from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
@@ -155,8 +154,7 @@ def test_classic_holds_the_18_tests_and_all_holds_everything():
     ("name", "batch_size", "atari_steps"), [("standard", 128, 128_000), ("lite", 32, 64_000)]
 )
 def test_the_2020_profiles_are_suites(name, batch_size, atari_steps):
-    need(root := os.environ.get("TRAINRATE_SAMPLES"), "TRAINRATE_SAMPLES is not set")
-    suite, notices = read_suite(Path(root, f"peer-results/milarun-2020/profiles/{name}.json"))
+    suite, notices = read_suite(milarun_profile(name))
     assert len(notices) == 2 and all("never run" in notice for notice in notices)
     run, _ = plan(2, custom_suite=suite)
     results = {result.name: result for result in run.results}

@@ -167,10 +167,13 @@ def in_container(image, *arguments, options=()):
     return json.loads(done.stdout)["results"][0]
 
 
-def test_a_workload_without_its_extra_names_the_install_command():
-    failure = in_container("trainrate/vae", "babyai", "--device=cpu")["failure"]
+@pytest.mark.parametrize(
+    "command", ["atari", "babyai", "ncf", "ssd", "translator", "word-lm --export-onnx"]
+)
+def test_a_workload_without_its_extra_names_the_install_command(command):
+    failure = in_container("trainrate/vae", *command.split(), "--device=cpu")["failure"]
     assert failure["cause"] == "missing_dependency"
-    assert "pip install 'trainrate[babyai]'" in failure["message"]
+    assert f"pip install 'trainrate[{command.split()[0]}]'" in failure["message"]
 
 
 def test_compile_works_for_a_user_without_an_account_and_a_quota_sets_the_threads():

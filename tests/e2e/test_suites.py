@@ -3,6 +3,7 @@
 import pytest
 
 from tests.processes import run_json, two_cores
+from tests.support import milarun_profile
 from trainrate_services.workloads import workload_names
 
 pytestmark = [pytest.mark.e2e, pytest.mark.timeout(1200)]
@@ -12,6 +13,13 @@ BRIEFLY = ["--preset=tiny", "--duration=0.3", "--warmup=0"]
 
 def test_the_classic_suite_passes(tmp_path):
     results = run_json(tmp_path, "--suite=classic", "--device=cpu", *BRIEFLY)["results"]
+    assert len([result for result in results if result["rate"]["value"] > 0]) == 18
+
+
+def test_a_2020_profile_runs(tmp_path):
+    # Its batches and half precision are for a GPU, and would take a CPU hours.
+    lighter = ["--batch-size=2", "--precision=fp32", "--device=cpu", *BRIEFLY]
+    results = run_json(tmp_path, "--suite", milarun_profile("standard"), *lighter)["results"]
     assert len([result for result in results if result["rate"]["value"] > 0]) == 18
 
 

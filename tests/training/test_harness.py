@@ -77,7 +77,7 @@ def test_set_up_warm_up_and_data_wait_are_timed_apart():
     assert result.times.warmup == pytest.approx(5.03125 + 1)
     assert (result.times.measured, result.times.data_wait) == (10, 2.5)
     assert result.rate.value == 256
-    assert result.times.setup > 0
+    assert result.times.setup == 100
 
 
 def test_metrics_are_read_once_a_window():
@@ -114,7 +114,7 @@ def test_a_train_that_yields_no_step_is_explained(train):
 
 def test_a_run_that_processed_nothing_is_no_success():
     with pytest.raises(JobError, match="counted no items"):
-        regression(3, train=lambda *_: (Step(0) for _ in itertools.count()))
+        on_fake_clock(lambda _, advance: (Step(0) for _ in map(advance, [1] * 9)), duration=2)
 
 
 def test_a_loss_that_is_not_finite_has_diverged():

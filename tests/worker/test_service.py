@@ -70,7 +70,7 @@ def test_a_job_streams_its_id_its_rates_and_a_whole_result(server):
     request = {"request_id": "once", "devices": ["cpu"], "options": SHORT}
     events = list(server.job(**request, params={"fault": "flood", "batch_size": 3.0}))
     kinds = [event.WhichOneof("kind") for event in events]
-    assert kinds[0] == "accepted" and set(kinds[1:-2]) == {"progress"}
+    assert kinds[:2] == ["accepted", "started"] and set(kinds[2:-2]) == {"progress"}
     assert kinds[-2:] == ["result", "finished"]
     result = events[-2].result
     assert result.state == events[-1].finished.state == State.STATE_SUCCEEDED

@@ -21,7 +21,8 @@ class LiveRun:
         #: Called with a result's index after it has ended, and before any watcher hears of it.
         self.on_result: Callable[[int], None] = lambda index: None
         self.on_finish: Callable[[], None] = lambda: None
-        self._ended = [index for index, result in enumerate(run.results) if result.state in ENDED]
+        #: Each start and each end so far: a result's index, and whether it is the end.
+        self._history = [(i, True) for i, result in enumerate(run.results) if result.state in ENDED]
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
@@ -31,6 +32,8 @@ class LiveRun:
     def begin(self, index: int) -> None:
         self.run.state = self.run.results[index].state = State.STATE_RUNNING
         self.run.results[index].started.GetCurrentTime()
+        self._history.append((index, False))
+        self._notify()
 
     def report(self, progress: Progress) -> None:
         self.progress[progress.index] = progress
@@ -40,7 +43,7 @@ class LiveRun:
         result.finished.GetCurrentTime()
         self.run.results[index].CopyFrom(result)
         self.progress.pop(index, None)
-        self._ended.append(index)
+        self._history.append((index, True))
         try:
             self.on_result(index)
         finally:
@@ -55,17 +58,22 @@ class LiveRun:
     async def events(self) -> AsyncIterator[Event]:
         run_id = self.run.run_id
         yield Event(run_id=run_id, accepted=summarize(self.run))
-        sent_results = 0
+        sent = 0
         sent_progress: dict[int, Progress] = {}
         while True:
             changed, finished = self._changed, self.run.state in ENDED
-            for index, progress in list(self.progress.items()):
-                if sent_progress.get(index) is not progress:
-                    sent_progress[index] = progress
+            latest = list(self.progress.values())
+            history, sent = self._history[sent:], len(self._history)
+            for index, is_end in history:
+                result = self.run.results[index]
+                if is_end:
+                    yield Event(run_id=run_id, index=index, result=result)
+                else:
+                    yield Event(run_id=run_id, index=index, started=result.started)
+            for progress in latest:
+                if sent_progress.get(progress.index) is not progress:
+                    sent_progress[progress.index] = progress
                     yield Event(run_id=run_id, progress=progress)
-            for index in self._ended[sent_results:]:
-                sent_results += 1
-                yield Event(run_id=run_id, index=index, result=self.run.results[index])
             if finished:
                 yield Event(run_id=run_id, finished=summarize(self.run))
                 return
@@ -77,6 +85,7 @@ class LiveRun:
             await work
         except Exception as error:
             log.exception("Run %s broke off", self.run.run_id)
+            self.cancelled.set()  # so that its other jobs free their devices
             failure = Failure(cause="crashed", message=f"trainrate itself failed: {error!r}")
         try:
             for index, result in enumerate(self.run.results):

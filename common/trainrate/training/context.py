@@ -31,7 +31,7 @@ Evaluator = Callable[[], Mapping[str, float]]
 
 @dataclass(slots=True)
 class Step:
-    """One training step: the items that it processed, and metrics such as a detached loss."""
+    """One training step: the items that it processed, and scalars such as a detached loss."""
 
     items: float
     metrics: Mapping[str, Tensor | float] = field(default_factory=dict)

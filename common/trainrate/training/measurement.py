@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 
 from trainrate.data.fingerprint import file_fingerprint, recipe_fingerprint
@@ -42,7 +41,10 @@ class Measurement:
         link: Link,
         clock: Callable[[], float] = time.perf_counter,
         result: Result | None = None,
+        began: float | None = None,
     ) -> None:
+        """`began` is when the process did, on `clock`: importing torch is set-up too."""
+        self._began = clock() if began is None else began
         self.result = Result() if result is None else result
         self._workload = workload
         self._job = job
@@ -178,7 +180,7 @@ class Measurement:
 
     def _end_set_up(self) -> None:
         self._timer.restart_window()
-        self.result.times.setup = time.time() - psutil.Process().create_time()
+        self.result.times.setup = self._clock() - self._began
 
     def _finite(self, figures: dict[str, float], kind: str) -> dict[str, float]:
         for name, value in figures.items():

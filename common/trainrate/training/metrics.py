@@ -25,6 +25,9 @@ class RecentMetrics(deque[Mapping[str, Tensor | float]]):
 
 
 def _queue_mean(values: list[Tensor | float]) -> Tensor | float:
-    total = sum(value.detach().float() if torch.is_tensor(value) else value for value in values)
-    mean = total / len(values)
-    return mean.mean().to("cpu", non_blocking=True) if isinstance(mean, Tensor) else mean
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    total: Tensor | float = sum(value for value in values if not isinstance(value, Tensor))
+    if not tensors:
+        return total / len(values)
+    total = total + torch.stack(tensors).detach().float().sum()
+    return (total / len(values)).to("cpu", non_blocking=True)

@@ -26,7 +26,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from trainrate.v1 import result_pb2 as trainrate_dot_v1_dot_result__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18trainrate/v1/event.proto\x12\x0ctrainrate.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19trainrate/v1/result.proto\"\xde\x01\n\x05\x45vent\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12,\n\x08\x61\x63\x63\x65pted\x18\x02 \x01(\x0b\x32\x18.trainrate.v1.RunSummaryH\x00\x12*\n\x08progress\x18\x03 \x01(\x0b\x32\x16.trainrate.v1.ProgressH\x00\x12&\n\x06result\x18\x04 \x01(\x0b\x32\x14.trainrate.v1.ResultH\x00\x12,\n\x08\x66inished\x18\x05 \x01(\x0b\x32\x18.trainrate.v1.RunSummaryH\x00\x12\r\n\x05index\x18\x06 \x01(\rB\x06\n\x04kind\"\xc5\x01\n\nRunSummary\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\"\n\x05state\x18\x02 \x01(\x0e\x32\x13.trainrate.v1.State\x12+\n\x07\x63reated\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tworkloads\x18\x04 \x03(\t\x12\x0f\n\x07planned\x18\x05 \x01(\r\x12\x11\n\tsucceeded\x18\x06 \x01(\r\x12\x0e\n\x06\x66\x61iled\x18\x07 \x01(\r\x12\x0f\n\x07notices\x18\x08 \x03(\t\"\xea\x01\n\x08Progress\x12\r\n\x05index\x18\x01 \x01(\r\x12\x10\n\x08workload\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x0c\n\x04unit\x18\x05 \x01(\t\x12\x0c\n\x04rate\x18\x06 \x01(\x01\x12\r\n\x05ratio\x18\x07 \x01(\x01\x12\x0e\n\x06warmup\x18\x08 \x01(\x08\x12\x34\n\x07metrics\x18\t \x03(\x0b\x32#.trainrate.v1.Progress.MetricsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18trainrate/v1/event.proto\x12\x0ctrainrate.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19trainrate/v1/result.proto\"\x8d\x02\n\x05\x45vent\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12,\n\x08\x61\x63\x63\x65pted\x18\x02 \x01(\x0b\x32\x18.trainrate.v1.RunSummaryH\x00\x12*\n\x08progress\x18\x03 \x01(\x0b\x32\x16.trainrate.v1.ProgressH\x00\x12&\n\x06result\x18\x04 \x01(\x0b\x32\x14.trainrate.v1.ResultH\x00\x12,\n\x08\x66inished\x18\x05 \x01(\x0b\x32\x18.trainrate.v1.RunSummaryH\x00\x12-\n\x07started\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x12\r\n\x05index\x18\x06 \x01(\rB\x06\n\x04kind\"\xc5\x01\n\nRunSummary\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\"\n\x05state\x18\x02 \x01(\x0e\x32\x13.trainrate.v1.State\x12+\n\x07\x63reated\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tworkloads\x18\x04 \x03(\t\x12\x0f\n\x07planned\x18\x05 \x01(\r\x12\x11\n\tsucceeded\x18\x06 \x01(\r\x12\x0e\n\x06\x66\x61iled\x18\x07 \x01(\r\x12\x0f\n\x07notices\x18\x08 \x03(\t\"\xea\x01\n\x08Progress\x12\r\n\x05index\x18\x01 \x01(\r\x12\x10\n\x08workload\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x0c\n\x04unit\x18\x05 \x01(\t\x12\x0c\n\x04rate\x18\x06 \x01(\x01\x12\r\n\x05ratio\x18\x07 \x01(\x01\x12\x0e\n\x06warmup\x18\x08 \x01(\x08\x12\x34\n\x07metrics\x18\t \x03(\x0b\x32#.trainrate.v1.Progress.MetricsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,11 +36,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PROGRESS_METRICSENTRY']._loaded_options = None
   _globals['_PROGRESS_METRICSENTRY']._serialized_options = b'8\001'
   _globals['_EVENT']._serialized_start=103
-  _globals['_EVENT']._serialized_end=325
-  _globals['_RUNSUMMARY']._serialized_start=328
-  _globals['_RUNSUMMARY']._serialized_end=525
-  _globals['_PROGRESS']._serialized_start=528
-  _globals['_PROGRESS']._serialized_end=762
-  _globals['_PROGRESS_METRICSENTRY']._serialized_start=716
-  _globals['_PROGRESS_METRICSENTRY']._serialized_end=762
+  _globals['_EVENT']._serialized_end=372
+  _globals['_RUNSUMMARY']._serialized_start=375
+  _globals['_RUNSUMMARY']._serialized_end=572
+  _globals['_PROGRESS']._serialized_start=575
+  _globals['_PROGRESS']._serialized_end=809
+  _globals['_PROGRESS_METRICSENTRY']._serialized_start=763
+  _globals['_PROGRESS_METRICSENTRY']._serialized_end=809
 # @@protoc_insertion_point(module_scope)

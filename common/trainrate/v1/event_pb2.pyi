@@ -22,7 +22,9 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Event(_message.Message):
-    """A stream is one `accepted`, any `progress`, one `result` for each measurement, one `finished`."""
+    """A stream is one `accepted`; for each measurement `started`, any `progress`, and its `result`;
+    and one `finished`. Later releases may add kinds.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -31,11 +33,12 @@ class Event(_message.Message):
     PROGRESS_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
+    STARTED_FIELD_NUMBER: _builtins.int
     INDEX_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The run that this is about."""
     index: _builtins.int
-    """With `result`: its place in `Run.results`."""
+    """With `started` and `result`: its place in `Run.results`."""
     @_builtins.property
     def accepted(self) -> Global___RunSummary:
         """The run exists, and will go on even if this call ends."""
@@ -52,6 +55,10 @@ class Event(_message.Message):
     def finished(self) -> Global___RunSummary:
         """Nothing follows."""
 
+    @_builtins.property
+    def started(self) -> _timestamp_pb2.Timestamp:
+        """A measurement has its devices and is being set up. One that never got them has none."""
+
     def __init__(
         self,
         *,
@@ -60,13 +67,14 @@ class Event(_message.Message):
         progress: Global___Progress | None = ...,
         result: _result_pb2.Result | None = ...,
         finished: Global___RunSummary | None = ...,
+        started: _timestamp_pb2.Timestamp | None = ...,
         index: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "finished", b"finished", "kind", b"kind", "progress", b"progress", "result", b"result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "finished", b"finished", "kind", b"kind", "progress", b"progress", "result", b"result", "started", b"started"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "finished", b"finished", "index", b"index", "kind", b"kind", "progress", b"progress", "result", b"result", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "finished", b"finished", "index", b"index", "kind", b"kind", "progress", b"progress", "result", b"result", "run_id", b"run_id", "started", b"started"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["accepted", "progress", "result", "finished"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["accepted", "progress", "result", "finished", "started"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

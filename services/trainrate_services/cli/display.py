@@ -42,7 +42,8 @@ class Display:
         elif event.HasField("result"):
             self._progress.pop(event.index, None)
         if self._live.is_started:
-            if event.HasField("result") or time.monotonic() - self._drawn > _SECONDS_BETWEEN_FRAMES:
+            due = time.monotonic() - self._drawn > _SECONDS_BETWEEN_FRAMES
+            if due or not event.HasField("progress"):
                 self._draw()
         elif event.HasField("result"):
             self._console.print(f"{label(event.result)}: {outcome(event.result)}")

@@ -35,7 +35,9 @@ class RunFolder:
         absolute = self.path.absolute()
         nearest = next(folder for folder in (absolute, *absolute.parents) if folder.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-            raise UsageError(f"Cannot save in {self.path}: {nearest} is no writable folder.")
+            raise UsageError(
+                f"{nearest} is no writable folder. Choose another --out than {self.path}."
+            )
 
     def save(self, run: Run) -> None:
         """A full disk does not stop the measuring, whose results can still be printed."""

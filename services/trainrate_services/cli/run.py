@@ -119,7 +119,9 @@ class _Client:
         with display.showing():
             async for response in responses:
                 event = response.event
-                if event.HasField("result"):
+                if event.HasField("started"):
+                    self._run.results[event.index].state = State.STATE_RUNNING
+                elif event.HasField("result"):
                     self._run.results[event.index].CopyFrom(event.result)
                     self._folder.save(self._run)
                 display.show(event)

@@ -54,7 +54,7 @@ async def as_suite(
         raise UsageError(f"{twice[0]} is there twice. Use repeat, or give each entry a name.")
 
     described, _ = await describe_workloads(launcher, {entry.workload for entry in suite.workloads})
-    notices: list[str] = []
+    concerned: dict[str, list[str]] = {}
     shared = struct_values(request.params)
     lacking: dict[str, list[str]] = {key: [] for key in shared}
     known: set[str] = set()
@@ -63,7 +63,9 @@ async def as_suite(
         for key in settings.apply(request, suite.options, shared):
             lacking.setdefault(key, []).append(entry.name)
         known |= settings.known
-        notices += [f"{entry.name}: {notice}" for notice in settings.notices]
+        for notice in dict.fromkeys(settings.notices):
+            concerned.setdefault(notice, []).append(entry.name)
+    notices = [f"{', '.join(entries)}: {notice}" for notice, entries in concerned.items()]
     for key, without in lacking.items():
         if len(without) == len(names):
             if key == "data":
