@@ -1,5 +1,9 @@
+import asyncio
+import ctypes
 import itertools
 import math
+import sys
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
@@ -8,7 +12,13 @@ from hypothesis import strategies as st
 from trainrate.errors import UsageError
 from trainrate.hardware.cores import share_cores
 from trainrate.hardware.cpu import available_memory, cpu_quota, thread_count
-from trainrate.hardware.devices import choose_devices, parse_devices
+from trainrate.hardware.devices import (
+    DeviceProbe,
+    choose_devices,
+    may_have_accelerator,
+    parse_devices,
+)
+from trainrate.training.devices import accelerator_names
 from trainrate.v1.result_pb2 import Device
 
 
@@ -87,6 +97,23 @@ def test_shares_are_disjoint_and_equal(tmp_path_factory, allowed, count, on_cpu)
 def test_more_sets_than_cores_are_refused_with_both_counts():
     with pytest.raises(UsageError, match="needs 4 cores, but this process may use 2"):
         share_cores([Device(name="cpu:3")], 4, [0, 1])
+
+
+@pytest.mark.parametrize("file", ["dev/nvidiactl", "dev/kfd", "dev/dri/renderD128", "dev/dxg"])
+def test_torch_is_asked_wherever_a_driver_shows(tmp_path, monkeypatch, file):
+    monkeypatch.setattr(ctypes, "CDLL", Mock(side_effect=OSError))
+    monkeypatch.setattr(sys, "platform", "linux")
+    assert not may_have_accelerator(tmp_path)
+    assert may_have_accelerator(machine(tmp_path, {file: ""}))
+    monkeypatch.setattr(ctypes, "CDLL", Mock())
+    assert may_have_accelerator(tmp_path / "no device files yet")
+
+
+def test_the_probe_lists_what_torch_sees(monkeypatch):
+    monkeypatch.setattr("trainrate.hardware.devices.may_have_accelerator", lambda: True)
+    found = asyncio.run(DeviceProbe().devices())
+    assert [device.name for device in found] == (accelerator_names() or ["cpu"])
+    assert asyncio.run(DeviceProbe.from_json(DeviceProbe(gpus(2)).to_json()).devices()) == gpus(2)
 
 
 def test_names_choose_among_the_devices_present():

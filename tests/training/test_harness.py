@@ -1,5 +1,6 @@
 import itertools
 import pickle
+import weakref
 
 import pytest
 import torch
@@ -80,7 +81,8 @@ def test_set_up_warm_up_and_data_wait_are_timed_apart():
     assert result.times.setup == 100
 
 
-def test_metrics_are_read_once_a_window():
+def test_an_accelerators_metrics_are_read_once_a_window(monkeypatch):
+    monkeypatch.setattr("trainrate.training.measurement.only_cpus", lambda _: False)
     reads = []
 
     class Watched(torch.Tensor):
@@ -98,6 +100,16 @@ def test_metrics_are_read_once_a_window():
     assert len(reads) == len(result.windows) + 1
     last = sum(window.steps for window in result.windows) - 1
     assert result.metrics["loss"] == last - 15.5
+
+
+def test_a_cpus_metric_tensors_are_not_kept():
+    def train(*_):
+        while True:
+            kept.add(loss := torch.ones(()))
+            yield Step(1, {"loss": loss, "others": len(kept)})
+
+    kept = weakref.WeakSet()
+    assert max(regression(20, train=train).series("others")) <= 3
 
 
 @pytest.mark.parametrize("source", [[], iter([1, 2])], ids=["empty", "exhausted"])

@@ -1,19 +1,23 @@
 """Devices by name: `cuda:N`, `xpu:N`, `mps`, `cpu`, or `cpu:N` for one of several sets of cores."""
 
 import asyncio
+import ctypes
 import json
 import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from trainrate.errors import JobError, UsageError, unknown_name
-from trainrate.hardware.cpu import cpu_model
+from trainrate.hardware.cpu import ROOT, cpu_model
 from trainrate.v1.result_pb2 import Device
 
 _KINDS = ("cpu", "cuda", "mps", "xpu")
 _PROBE_SECONDS = 180
+# NVIDIA, Jetson, AMD, Intel, and any GPU under WSL.
+_DRIVER_FILES = ("dev/nvidia*", "dev/nvgpu", "dev/kfd", "dev/dri", "dev/dxg")
 
 
 def kind_of(name: str) -> str:
@@ -86,8 +90,20 @@ class DeviceProbe:
         """The accelerators, or else the CPU."""
         async with self._lock:
             if not self._devices:
-                self._devices = await _ask_torch() or [Device(name="cpu", model=cpu_model())]
+                accelerators = await _ask_torch() if may_have_accelerator() else []
+                self._devices = accelerators or [Device(name="cpu", model=cpu_model())]
         return self._devices
+
+
+def may_have_accelerator(root: Path = ROOT) -> bool:
+    """False only where no driver is present, which saves the seconds of importing torch."""
+    if sys.platform != "linux" or any(any(root.glob(name)) for name in _DRIVER_FILES):
+        return True
+    try:  # NVIDIA's device files may appear only at first use
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 async def _ask_torch() -> list[Device]:

@@ -13,6 +13,7 @@ import torch
 
 from trainrate.data.fingerprint import file_fingerprint, recipe_fingerprint
 from trainrate.errors import Diverged, JobError, Unsupported
+from trainrate.hardware.devices import only_cpus
 from trainrate.job import Job, Link
 from trainrate.spec import Training
 from trainrate.spec.spec import resolve
@@ -50,7 +51,7 @@ class Measurement:
         self._job = job
         self._link = link
         self._clock = clock
-        self._recent = RecentMetrics()
+        self._recent = RecentMetrics(on_cpu=only_cpus(job.devices))
         settings = resolve(workload.spec, job.preset, job.params)
         self._params = settings.params
         self._training = settings.training or Training()

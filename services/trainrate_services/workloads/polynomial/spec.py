@@ -1,3 +1,9 @@
+"""A step fits a linear layer on the powers of x to a random polynomial, with smooth L1 and SGD.
+
+There is next to no arithmetic, so the rate is that of launching kernels from Python. Evaluation
+gives each learned and true coefficient, and their largest difference.
+"""
+
 from dataclasses import dataclass
 
 from trainrate.spec import Goal, Spec, param

@@ -1,3 +1,9 @@
+"""A step takes a batch that lies on the device through a 784-400-20 autoencoder, with Adam.
+
+The loss is the summed binary cross-entropy plus the KL term, reported for each image. Evaluation
+gives that loss on the test images, and draws some above their reconstructions in a PNG file.
+"""
+
 from dataclasses import dataclass
 
 from trainrate.spec import Goal, Spec, param
