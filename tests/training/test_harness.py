@@ -1,5 +1,6 @@
 import itertools
 import pickle
+import shutil
 import weakref
 
 import pytest
@@ -11,7 +12,7 @@ from torch import nn
 from torch.nn.utils import parameters_to_vector
 
 from tests.processes import REGRESSION
-from tests.support import LoneLink, train_steps
+from tests.support import LoneLink, need, train_steps
 from trainrate.errors import BadData, Diverged, JobError, Unsupported
 from trainrate.job import Job
 from trainrate.spec.workload import load_workload
@@ -268,6 +269,7 @@ def test_a_second_optimizers_loss_leaves_the_first_ones_gradients_alone():
 
 
 def test_compiled_losses_agree_with_eager_and_compiling_is_not_measured():
+    need(shutil.which("g++"), "torch.compile needs g++")
     # 256 samples in batches of 100 end on a short one, which compiles again at the third step.
     compiled, eager = regression(9, batch_size=100, compile=True), regression(9, batch_size=100)
     assert compiled.series() == pytest.approx(eager.series(), rel=1e-4)

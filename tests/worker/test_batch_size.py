@@ -23,7 +23,9 @@ def test_the_search_ends_close_below_the_largest_that_fits(largest, first, limit
     assert len(set(tried)) == len(tried) <= 27
 
 
-def test_auto_finds_what_fits_in_real_memory_and_records_it(tmp_path):
+def test_auto_finds_what_fits_in_real_memory_and_records_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # every thread takes memory of its own
+
     def limit_memory():
         resource.setrlimit(resource.RLIMIT_DATA, (5 * 2**30, 5 * 2**30))
 

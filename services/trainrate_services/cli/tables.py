@@ -41,9 +41,12 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
+def numbered_name(result: Result) -> str:
+    return f"{result.name} #{result.repeat + 1}" if result.repeat else result.name
+
+
 def label(result: Result) -> str:
-    repeat = f" #{result.repeat + 1}" if result.repeat else ""
-    return f"{result.name}{repeat} on {result.node} {result.device}".rstrip()
+    return f"{numbered_name(result)} on {result.node} {result.device}".rstrip()
 
 
 def outcome(result: Result) -> str:
@@ -65,7 +68,7 @@ def results_table(results: Sequence[Result], progress: Sequence[Progress | None]
             state = "warming up" if live.warmup else ProgressBar(1, live.ratio, width=12)
         rows.append(
             [
-                result.name,
+                numbered_name(result),
                 f"{result.node} {result.device}" if several_nodes else result.device,
                 result.preset,
                 number(rate) if live or result.HasField("rate") else "",
