@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainrate.data.files import list_files, read_text
+from trainrate.data.splits import hold_out_every_tenth
 from trainrate.errors import BadData
 
 T = TypeVar("T")
@@ -19,7 +20,6 @@ T = TypeVar("T")
 # COCO's own archive keeps these beside the boxes.
 _OTHER_TASKS = ("captions", "person_keypoints", "image_info", "panoptic", "stuff")
 _SPLIT_NAME = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
-_HELD_OUT_EVERY = 10
 _MOST_PIXELS = 1e9
 
 
@@ -71,8 +71,7 @@ def read_coco(path: Path) -> Coco:
         return Coco(classes, train, _read_images(files[1], document, labels))
     if len(train) == 1:
         raise BadData(files[0], "lists one image. Training and holding out need at least two.")
-    held_out = train[1::_HELD_OUT_EVERY]
-    del train[1::_HELD_OUT_EVERY]
+    train, held_out = hold_out_every_tenth(train)
     return Coco(classes, train, held_out)
 
 

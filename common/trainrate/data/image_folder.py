@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainrate.data.files import list_files
+from trainrate.data.splits import hold_out_every_tenth
 from trainrate.errors import BadData
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
 _HELD_OUT_FOLDERS = ("val", "valid", "validation", "test")
-_HELD_OUT_EVERY = 10
 
 Sample = tuple[Path, int]
 
@@ -39,8 +39,7 @@ def read_image_folder(path: Path) -> ImageFolder:
         return ImageFolder(classes, train, rest[0])
     if len(train) == 1:
         raise BadData(path, "holds one image. Training and holding out need at least two.")
-    held_out = train[1::_HELD_OUT_EVERY]
-    del train[1::_HELD_OUT_EVERY]
+    train, held_out = hold_out_every_tenth(train)
     return ImageFolder(classes, train, held_out)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainrate.data.files import read_lines
+from trainrate.data.splits import hold_out_every_tenth
 from trainrate.data.text import SPLIT_NAMES, choose_splits, data_files, split_of, split_words
 from trainrate.errors import BadData
 
@@ -13,7 +14,6 @@ Pair = tuple[str, str]
 
 _USUAL_SOURCES = ("src", "source", "en", "eng", "english")
 _SIDES = ("src", "source", "tgt", "trg", "target")
-_HELD_OUT_EVERY = 10
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,7 @@ def read_parallel_text(path: Path, source: str = "", target: str = "") -> Parall
     if not held_out:
         if len(train) == 1:
             raise BadData(path, "holds one sentence pair. Training and holding out need two.")
-        held_out = train[1::_HELD_OUT_EVERY]
-        del train[1::_HELD_OUT_EVERY]
+        train, held_out = hold_out_every_tenth(train)
     return ParallelText(source, target, train, held_out)
 
 

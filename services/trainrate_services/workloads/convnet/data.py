@@ -15,6 +15,7 @@ from trainrate.data.crops import Crops, Normalise
 from trainrate.data.files import list_files
 from trainrate.data.idx import LabelledImages, is_idx_images, read_idx
 from trainrate.data.image_folder import ImageFolder, Sample, read_image_folder
+from trainrate.data.splits import hold_out_every_tenth
 from trainrate.training import BadData, Context
 from trainrate.training.generated_photos import generated_photos
 
@@ -77,8 +78,7 @@ def read_classes(path: Path, warn: Callable[[str], None]) -> ImageFolder:
     if unused := len(folder.train) + len(folder.held_out) - len(train) - len(held_out):
         warn(f"Images outside the folders of the training classes were left out: {unused}.")
     if not held_out:
-        held_out = train[1::10]
-        del train[1::10]
+        train, held_out = hold_out_every_tenth(train)
     return ImageFolder(classes, train, held_out)
 
 
