@@ -25,7 +25,7 @@ RUN uv pip install --no-deps --prefix /project /source
 
 FROM python AS coordinator
 COPY pyproject.toml /opt/
-RUN printf '%s\n' gymnasium numpy pillow safetensors torch torchvision > /opt/excludes.txt \
+RUN printf '%s\n' gymnasium safetensors torch torchvision > /opt/excludes.txt \
     && uv pip install --requirements /opt/pyproject.toml --excludes /opt/excludes.txt
 COPY --from=project /project /opt/venv
 ENV TRAINRATE_SERVICE=coordinator TRAINRATE_LISTEN=0.0.0.0:50050

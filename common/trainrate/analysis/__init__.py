@@ -1,0 +1,1 @@
+"""Turns stored results into verdicts. It needs no torch, no service and no configuration."""
