@@ -12,7 +12,7 @@ from tests.data.test_unpack import zipped
 from tests.support import sample, train_steps
 from trainrate.data.catalog import DATASETS
 from trainrate.errors import UsageError
-from trainrate_services.cli.data import app
+from trainrate_services.cli.commands.data import command as app
 
 RATINGS = b"userId,movieId,rating,timestamp\n1,1,5,0\n1,3,5,1\n2,2,5,0\n"
 
@@ -96,7 +96,7 @@ def test_help_imports_nothing_heavy_and_check_no_torch(tmp_path):
     (tmp_path / "ratings.csv").write_bytes(RATINGS)
     program = f"""
 import sys
-from trainrate_services.cli.data import app
+from trainrate_services.cli.commands.data import command as app
 assert not {{"numpy", "PIL", "pandas", "urllib.request"}} & set(sys.modules)
 app(["check", {str(tmp_path)!r}], standalone_mode=False)
 assert "pandas" in sys.modules and "torch" not in sys.modules

@@ -21,6 +21,15 @@ target_option = click.option(
 )
 
 
+def share(text: str) -> float:
+    if not (match := re.fullmatch(r"(\d*\.?\d+)(%?)", text)):
+        raise ValueError(f"{text!r} is not a share. Write 3% or 0.03.")
+    value = float(match[1]) / (100 if match[2] else 1)
+    if value >= 1:
+        raise ValueError(f"{text!r} is 100% or more. Write 3% or 0.03.")
+    return value
+
+
 def seconds(text: str) -> float:
     if not (match := re.fullmatch(r"(\d*\.?\d+)([smh]?)", text)):
         raise ValueError(f"{text!r} is not a time. Write 0.5, 90s, 5m or 8h.")

@@ -19,11 +19,11 @@ MOST_PROBLEMS_SHOWN = 50
 
 
 @click.group("data")
-def app() -> None:
+def command() -> None:
     """Fetch and check real datasets."""
 
 
-@app.command(epilog=f"NAME is one of: {', '.join(DATASETS)}.")
+@command.command(epilog=f"NAME is one of: {', '.join(DATASETS)}.")
 @click.argument("name")
 @click.option("--to", type=PATH, default="data", metavar="DIR", help="Where to make DIR/NAME.")
 @click.option("--mirror", metavar="URL", help="A folder with the files under their official names.")
@@ -48,7 +48,7 @@ def fetch(name: str, to: Path, mirror: str | None, as_json: bool) -> None:
         _print(f"{name} is {'now' if fetched else 'already'} in {folder}. To train on it:", command)
 
 
-@app.command()
+@command.command()
 @click.argument("path", type=PATH)
 @json_option
 def check(path: Path, as_json: bool) -> None:

@@ -1,0 +1,89 @@
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+from click import argument, option
+
+from trainrate_services.cli.options import PATH, json_option, seconds
+
+
+@click.command("run", context_settings={"ignore_unknown_options": True})
+@argument("words", nargs=-1, metavar="[WORKLOAD|FOLDER]... [-- --PARAMETER VALUE...]")
+@option("--suite", default="", metavar="NAME|FILE", help="quick, classic, all, or a YAML file.")
+@option("--preset", default="", help="Default: standard on a GPU, tiny on a CPU.")
+@option("--data", metavar="PATH", help="A real dataset. Default: synthetic data.")
+@option("--device", multiple=True, help="Such as cuda, cuda:0,cuda:1 or cpu. Default: every GPU.")
+@option("--nodes", multiple=True, help="Some of the coordinator's nodes. Default: all.")
+@option("--placement", default="", help="each, solo, together (DDP) or progression.")
+@option("--precision", help="fp32, tf32, bf16 or fp16.")
+@option("--compile", is_flag=True, help="Use torch.compile.")
+@option("--repeat", type=click.IntRange(1, 1000), metavar="N", help="Measure this many times.")
+@option("--duration", type=seconds, metavar="TIME", help="Measure for this long. Default: 10s.")
+@option("--max-count", type=float, metavar="N", help="Stop after this many items.")
+@option("--sample-duration", type=seconds, metavar="TIME", help="A window. Default: 0.5s.")
+@option("--warmup", type=seconds, metavar="TIME", help="Not measured. Default: 1s.")
+@option("--timeout", type=seconds, metavar="TIME", help="Fail a job that takes longer.")
+@option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help="Default: 0.")
+@option("--evaluate", is_flag=True, default=None, help="Add quality figures on held-out data.")
+@option("--save-checkpoints", is_flag=True, default=None, help="Keep the last and best weights.")
+@option("--tensorboard", is_flag=True, help="Write TensorBoard events.")
+@option("--out", type=PATH, metavar="DIR", help="Where to save. Default: results/<time>.")
+@option("--resume", type=PATH, metavar="DIR", help="Run what is missing or failed in a saved run.")
+@option("--target", default="", metavar="HOST:PORT", help="A coordinator. Default: run here.")
+@option("--dry-run", is_flag=True, help="Print the plan and start nothing.")
+@json_option
+def command(
+    words: tuple[str, ...],
+    suite: str,
+    preset: str,
+    device: tuple[str, ...],
+    nodes: tuple[str, ...],
+    placement: str,
+    precision: str | None,
+    compile: bool,
+    repeat: int | None,
+    tensorboard: bool,
+    out: Path | None,
+    resume: Path | None,
+    target: str,
+    dry_run: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Measure workloads; with none named, the quick suite.
+
+    `trainrate list WORKLOAD` shows the parameters, such as --batch-size 32 or --batch-size auto.
+    A TIME is 0.5, 90s, 5m or 8h.
+    """
+    from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
+    from trainrate.v1.request_pb2 import Options
+    from trainrate_services.cli.arguments import complete_request
+    from trainrate_services.cli.run import run_and_save
+
+    request = CoordinatorServiceRunRequest(
+        preset=preset,
+        devices=device,
+        nodes=[name for names in nodes for name in names.split(",")],
+        placement=placement,
+        repeat=repeat,
+        dry_run=dry_run,
+        options=Options(**options),
+    )
+    if precision is not None:
+        request.params["precision"] = precision
+    if compile:
+        request.params["compile"] = True
+    folders, notices = complete_request(request, list(words), suite, resume, remote=bool(target))
+    sys.exit(
+        run_and_save(
+            request,
+            folders=folders,
+            notices=notices,
+            target=target,
+            out=out or resume,
+            replace=resume is not None and out in (None, resume),
+            tensorboard=tensorboard,
+            as_json=as_json,
+        )
+    )

@@ -1,0 +1,51 @@
+import socket
+from pathlib import Path
+
+import click
+from click import argument, option
+
+from trainrate_services.cli.options import PATH
+
+
+@click.command("serve", context_settings={"auto_envvar_prefix": "TRAINRATE"})
+@argument("service", metavar="WORKLOAD|FOLDER|coordinator", envvar="TRAINRATE_SERVICE")
+@option(
+    "--listen",
+    default="",
+    metavar="HOST:PORT",
+    help="Default: 127.0.0.1:50051; the coordinator 50050.",
+)
+@option("--metrics-listen", default="127.0.0.1:9400", metavar="HOST:PORT|off", show_default=True)
+@option("--state", type=PATH, default="~/.local/state/trainrate", metavar="DIR", show_default=True)
+@option("--node", default="", help="This machine's name. Default: its host name.")
+@option("--data-root", type=PATH, metavar="DIR", help="Read datasets only from here.")
+@option(
+    "--worker",
+    "workers",
+    multiple=True,
+    metavar="[NODE/]WORKLOAD=HOST:PORT",
+    help="A running worker. With none, the coordinator starts local processes.",
+)
+def command(
+    service: str,
+    listen: str,
+    metrics_listen: str,
+    state: Path,
+    node: str,
+    data_root: Path | None,
+    workers: tuple[str, ...],
+) -> None:
+    """Serve one workload, or the coordinator, over gRPC.
+
+    Results and checkpoints go below --state. Each option has a variable, such as TRAINRATE_LISTEN.
+    """
+    from trainrate_services.cli.serve import Server
+
+    server = Server(
+        listen=listen,
+        metrics_listen=metrics_listen,
+        state=state.expanduser().resolve(),
+        node=node or socket.gethostname(),
+        data_root=data_root,
+    )
+    server.run(service, list(workers))
