@@ -107,6 +107,10 @@ class Timer:
         self.restart_window()
 
     @property
+    def rate(self) -> float | None:
+        return None if all(window.warmup for window in self.windows) else steady_rate(self.windows)
+
+    @property
     def progress(self) -> float:
         """From 0 to 1, at which the run has been measured."""
         by_time = self._measured_seconds / self.limits.duration

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, Dataset
 from trainrate.errors import BadData, Unsupported
 from trainrate.job import Job
 from trainrate.spec import Training
-from trainrate.timing import Timer, steady_rate
+from trainrate.timing import Timer
 from trainrate.training import checkpoints
 from trainrate.training.batching import Shuffle, move
 from trainrate.training.devices import torch_device
@@ -47,6 +47,7 @@ class Ledger:
     evaluator: Evaluator | None = None
     finishers: list[Callable[[], None]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    updaters: dict[torch.optim.Optimizer, Updater] = field(default_factory=dict)
     data_was_read: bool = False
     #: Called once, at the first batch or forward pass: the end of the workload's set-up.
     on_training_start: Callable[[], None] | None = None
@@ -76,7 +77,7 @@ class Context:
         self._ledger = ledger
         self._autocast = autocaster(training.precision, self.device)
         self._replicas: list[DistributedDataParallel] = []
-        self._updaters: dict[torch.optim.Optimizer, Updater] = {}
+        self._updaters = ledger.updaters
 
     @property
     def data(self) -> Path | None:
@@ -92,8 +93,7 @@ class Context:
     @property
     def rate(self) -> float | None:
         """The rate measured so far; None during the warm-up."""
-        windows = self._timer.windows
-        return None if all(window.warmup for window in windows) else steady_rate(windows)
+        return self._timer.rate
 
     def prepare(self, model: nn.Module, *, unused_parameters: bool = False) -> nn.Module:
         """Move a model to the device, load its checkpoint, and wrap it for DDP and compilation.

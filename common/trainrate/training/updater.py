@@ -35,6 +35,8 @@ class Updater:
         if training.precision == "fp16":
             self._scaler = torch.amp.GradScaler(device.type, training.loss_scale or 2.0**16)
         self._accumulated = 0
+        #: Steps that the loss scaler skipped, counted on the device so that nothing waits.
+        self.skipped: Tensor | int = 0
 
     def update(self, loss: Tensor, *, alone: bool) -> None:
         """Unless it is `alone`, the loss may run through another optimizer's model, as a GAN's."""
@@ -65,6 +67,8 @@ class Updater:
             torch.nn.utils.clip_grad_norm_(self._parameters, training.max_grad_norm)
         if scaler:
             scaler.step(optimizer)
+            for overflowed in scaler._found_inf_per_device(optimizer).values():
+                self.skipped = self.skipped + overflowed
             scaler.update(training.loss_scale or None)
         else:
             optimizer.step()

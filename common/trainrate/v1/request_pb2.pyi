@@ -34,8 +34,11 @@ class Options(_message.Message):
     DATA_FIELD_NUMBER: _builtins.int
     EVALUATE_FIELD_NUMBER: _builtins.int
     SAVE_CHECKPOINTS_FIELD_NUMBER: _builtins.int
+    TOLERANCE_FIELD_NUMBER: _builtins.int
+    MIN_DURATION_FIELD_NUMBER: _builtins.int
+    MAX_DURATION_FIELD_NUMBER: _builtins.int
     duration: _builtins.float
-    """Stop after measuring this long. 10 when `max_count` is not given either."""
+    """Stop after measuring this long. With neither this nor `max_count`, `tolerance` stops the job."""
     max_count: _builtins.float
     """Stop after the step that reaches this many items, warm-up included. With `duration` as well,
     whichever comes first stops.
@@ -43,9 +46,9 @@ class Options(_message.Message):
     sample_duration: _builtins.float
     """A window closes at the first step boundary after this long. Default 0.5."""
     warmup: _builtins.float
-    """How long after the first step the measuring begins. Default 1."""
+    """The least warm-up after the first step; any more is found from the samples. Default 1."""
     timeout: _builtins.float
-    """Fail a job that takes longer, set-up included. Default 1800 plus `warmup` and `duration`."""
+    """Fail a job that takes longer, set-up included. Default: 1800 more than it may measure for."""
     seed: _builtins.int
     """Seeds the weights, the order of the data, and synthetic data. Default 0."""
     data: _builtins.str
@@ -54,6 +57,12 @@ class Options(_message.Message):
     """Compute the workload's quality figures on held-out data, outside the timed part."""
     save_checkpoints: _builtins.bool
     """Save the last and the best weights."""
+    tolerance: _builtins.float
+    """Stop once the 95% interval lies within this share of the rate. Default 0.01."""
+    min_duration: _builtins.float
+    """With `tolerance`: measure at least this long. Default 5."""
+    max_duration: _builtins.float
+    """With `tolerance`: stop after this long, whatever the interval. Default 60."""
     def __init__(
         self,
         *,
@@ -66,10 +75,13 @@ class Options(_message.Message):
         data: _builtins.str | None = ...,
         evaluate: _builtins.bool | None = ...,
         save_checkpoints: _builtins.bool | None = ...,
+        tolerance: _builtins.float | None = ...,
+        min_duration: _builtins.float | None = ...,
+        max_duration: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "_duration", b"_duration", "_evaluate", b"_evaluate", "_max_count", b"_max_count", "_sample_duration", b"_sample_duration", "_save_checkpoints", b"_save_checkpoints", "_seed", b"_seed", "_timeout", b"_timeout", "_warmup", b"_warmup", "data", b"data", "duration", b"duration", "evaluate", b"evaluate", "max_count", b"max_count", "sample_duration", b"sample_duration", "save_checkpoints", b"save_checkpoints", "seed", b"seed", "timeout", b"timeout", "warmup", b"warmup"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "_duration", b"_duration", "_evaluate", b"_evaluate", "_max_count", b"_max_count", "_max_duration", b"_max_duration", "_min_duration", b"_min_duration", "_sample_duration", b"_sample_duration", "_save_checkpoints", b"_save_checkpoints", "_seed", b"_seed", "_timeout", b"_timeout", "_tolerance", b"_tolerance", "_warmup", b"_warmup", "data", b"data", "duration", b"duration", "evaluate", b"evaluate", "max_count", b"max_count", "max_duration", b"max_duration", "min_duration", b"min_duration", "sample_duration", b"sample_duration", "save_checkpoints", b"save_checkpoints", "seed", b"seed", "timeout", b"timeout", "tolerance", b"tolerance", "warmup", b"warmup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "_duration", b"_duration", "_evaluate", b"_evaluate", "_max_count", b"_max_count", "_sample_duration", b"_sample_duration", "_save_checkpoints", b"_save_checkpoints", "_seed", b"_seed", "_timeout", b"_timeout", "_warmup", b"_warmup", "data", b"data", "duration", b"duration", "evaluate", b"evaluate", "max_count", b"max_count", "sample_duration", b"sample_duration", "save_checkpoints", b"save_checkpoints", "seed", b"seed", "timeout", b"timeout", "warmup", b"warmup"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "_duration", b"_duration", "_evaluate", b"_evaluate", "_max_count", b"_max_count", "_max_duration", b"_max_duration", "_min_duration", b"_min_duration", "_sample_duration", b"_sample_duration", "_save_checkpoints", b"_save_checkpoints", "_seed", b"_seed", "_timeout", b"_timeout", "_tolerance", b"_tolerance", "_warmup", b"_warmup", "data", b"data", "duration", b"duration", "evaluate", b"evaluate", "max_count", b"max_count", "max_duration", b"max_duration", "min_duration", b"min_duration", "sample_duration", b"sample_duration", "save_checkpoints", b"save_checkpoints", "seed", b"seed", "timeout", b"timeout", "tolerance", b"tolerance", "warmup", b"warmup"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__data: _TypeAlias = _typing.Literal["data"]  # noqa: Y015
     _WhichOneofArgType__data: _TypeAlias = _typing.Literal["_data", b"_data"]  # noqa: Y015
@@ -79,6 +91,10 @@ class Options(_message.Message):
     _WhichOneofArgType__evaluate: _TypeAlias = _typing.Literal["_evaluate", b"_evaluate"]  # noqa: Y015
     _WhichOneofReturnType__max_count: _TypeAlias = _typing.Literal["max_count"]  # noqa: Y015
     _WhichOneofArgType__max_count: _TypeAlias = _typing.Literal["_max_count", b"_max_count"]  # noqa: Y015
+    _WhichOneofReturnType__max_duration: _TypeAlias = _typing.Literal["max_duration"]  # noqa: Y015
+    _WhichOneofArgType__max_duration: _TypeAlias = _typing.Literal["_max_duration", b"_max_duration"]  # noqa: Y015
+    _WhichOneofReturnType__min_duration: _TypeAlias = _typing.Literal["min_duration"]  # noqa: Y015
+    _WhichOneofArgType__min_duration: _TypeAlias = _typing.Literal["_min_duration", b"_min_duration"]  # noqa: Y015
     _WhichOneofReturnType__sample_duration: _TypeAlias = _typing.Literal["sample_duration"]  # noqa: Y015
     _WhichOneofArgType__sample_duration: _TypeAlias = _typing.Literal["_sample_duration", b"_sample_duration"]  # noqa: Y015
     _WhichOneofReturnType__save_checkpoints: _TypeAlias = _typing.Literal["save_checkpoints"]  # noqa: Y015
@@ -87,6 +103,8 @@ class Options(_message.Message):
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
     _WhichOneofReturnType__timeout: _TypeAlias = _typing.Literal["timeout"]  # noqa: Y015
     _WhichOneofArgType__timeout: _TypeAlias = _typing.Literal["_timeout", b"_timeout"]  # noqa: Y015
+    _WhichOneofReturnType__tolerance: _TypeAlias = _typing.Literal["tolerance"]  # noqa: Y015
+    _WhichOneofArgType__tolerance: _TypeAlias = _typing.Literal["_tolerance", b"_tolerance"]  # noqa: Y015
     _WhichOneofReturnType__warmup: _TypeAlias = _typing.Literal["warmup"]  # noqa: Y015
     _WhichOneofArgType__warmup: _TypeAlias = _typing.Literal["_warmup", b"_warmup"]  # noqa: Y015
     @_typing.overload
@@ -98,6 +116,10 @@ class Options(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_count) -> _WhichOneofReturnType__max_count | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_duration) -> _WhichOneofReturnType__max_duration | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_duration) -> _WhichOneofReturnType__min_duration | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__sample_duration) -> _WhichOneofReturnType__sample_duration | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__save_checkpoints) -> _WhichOneofReturnType__save_checkpoints | None: ...
@@ -105,6 +127,8 @@ class Options(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__timeout) -> _WhichOneofReturnType__timeout | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tolerance) -> _WhichOneofReturnType__tolerance | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__warmup) -> _WhichOneofReturnType__warmup | None: ...
 

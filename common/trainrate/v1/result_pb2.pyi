@@ -13,6 +13,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from trainrate.v1 import request_pb2 as _request_pb2
+from trainrate.v1 import telemetry_pb2 as _telemetry_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -74,6 +75,8 @@ class Run(_message.Message):
     CREATED_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
     SUITE_FIELD_NUMBER: _builtins.int
+    REPEATS_FIELD_NUMBER: _builtins.int
+    VERDICTS_FIELD_NUMBER: _builtins.int
     format_version: _builtins.int
     """Rises only when an older reader would misread the document. Now 1."""
     run_id: _builtins.str
@@ -100,6 +103,14 @@ class Run(_message.Message):
     def suite(self) -> _request_pb2.Suite:
         """What the coordinator was asked for, as a suite. Absent on a worker."""
 
+    @_builtins.property
+    def repeats(self) -> _containers.RepeatedCompositeFieldContainer[Global___Repeats]:
+        """For each measurement that succeeded more than once, its rate across those processes."""
+
+    @_builtins.property
+    def verdicts(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeVerdict]:
+        """What the results say of each node. Absent on a worker."""
+
     def __init__(
         self,
         *,
@@ -111,14 +122,88 @@ class Run(_message.Message):
         created: _timestamp_pb2.Timestamp | None = ...,
         finished: _timestamp_pb2.Timestamp | None = ...,
         suite: _request_pb2.Suite | None = ...,
+        repeats: _abc.Iterable[Global___Repeats] | None = ...,
+        verdicts: _abc.Iterable[Global___NodeVerdict] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "finished", b"finished", "suite", b"suite"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "finished", b"finished", "format_version", b"format_version", "notices", b"notices", "results", b"results", "run_id", b"run_id", "state", b"state", "suite", b"suite"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "finished", b"finished", "format_version", b"format_version", "notices", b"notices", "repeats", b"repeats", "results", b"results", "run_id", b"run_id", "state", b"state", "suite", b"suite", "verdicts", b"verdicts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Run: _TypeAlias = Run  # noqa: Y015
+
+@_typing.final
+class Repeats(_message.Message):
+    """One measurement, taken over its repeats."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    RATE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """As in `Result`."""
+    node: _builtins.str
+    """As in `Result`."""
+    device: _builtins.str
+    """As in `Result`."""
+    count: _builtins.int
+    """The repeats that succeeded."""
+    @_builtins.property
+    def rate(self) -> Global___Rate:
+        """Their geometric mean, and an interval that comes from their spread."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        node: _builtins.str = ...,
+        device: _builtins.str = ...,
+        count: _builtins.int = ...,
+        rate: Global___Rate | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rate", b"rate"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "device", b"device", "name", b"name", "node", b"node", "rate", b"rate"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Repeats: _TypeAlias = Repeats  # noqa: Y015
+
+@_typing.final
+class NodeVerdict(_message.Message):
+    """Whether a node is fit for work."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    REASONS_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    """Its name."""
+    verdict: _builtins.str
+    """`pass`, `fail` or `inconclusive`."""
+    @_builtins.property
+    def reasons(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Why, in sentences."""
+
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        verdict: _builtins.str = ...,
+        reasons: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "reasons", b"reasons", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeVerdict: _TypeAlias = NodeVerdict  # noqa: Y015
 
 @_typing.final
 class Result(_message.Message):
@@ -193,6 +278,14 @@ class Result(_message.Message):
     FINISHED_FIELD_NUMBER: _builtins.int
     FILES_FIELD_NUMBER: _builtins.int
     AUTO_BATCH_SIZE_FIELD_NUMBER: _builtins.int
+    STEP_TIME_FIELD_NUMBER: _builtins.int
+    PEAK_MEMORY_FIELD_NUMBER: _builtins.int
+    TELEMETRY_FIELD_NUMBER: _builtins.int
+    BOTTLENECKS_FIELD_NUMBER: _builtins.int
+    EFFICIENCY_FIELD_NUMBER: _builtins.int
+    PROOF_FIELD_NUMBER: _builtins.int
+    SKIPPED_STEPS_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     workload: _builtins.str
     """The workload."""
     name: _builtins.str
@@ -217,13 +310,19 @@ class Result(_message.Message):
     """Its weight in the suite."""
     auto_batch_size: _builtins.bool
     """Whether `params.batch_size` was found by trial."""
+    skipped_steps: _builtins.int
+    """With fp16: optimizer steps that the loss scaler skipped, warm-up included."""
+    origin: _builtins.str
+    """The tool whose training loop gave an imported result: `milarun` or `milabench`."""
     @_builtins.property
     def rate(self) -> Global___Rate:
         """Present only on success."""
 
     @_builtins.property
     def windows(self) -> _containers.RepeatedCompositeFieldContainer[Global___Window]:
-        """The raw samples, warm-up included. A failed job keeps those that it reached."""
+        """The raw samples, warm-up included; in a long run, neighbours are joined. A failed job keeps
+        those that it reached.
+        """
 
     @_builtins.property
     def metrics(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
@@ -277,6 +376,30 @@ class Result(_message.Message):
     def files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Checkpoints and other files that it wrote, as paths on the worker."""
 
+    @_builtins.property
+    def step_time(self) -> Global___StepTime:
+        """How long single steps took in the measured part."""
+
+    @_builtins.property
+    def peak_memory(self) -> Global___PeakMemory:
+        """The most memory that it held."""
+
+    @_builtins.property
+    def telemetry(self) -> _telemetry_pb2.Telemetry:
+        """What the hardware did in the measured part."""
+
+    @_builtins.property
+    def bottlenecks(self) -> _containers.RepeatedCompositeFieldContainer[_telemetry_pb2.Bottleneck]:
+        """What held the rate down, the weightiest first."""
+
+    @_builtins.property
+    def efficiency(self) -> Global___Efficiency:
+        """What an item costs."""
+
+    @_builtins.property
+    def proof(self) -> Global___Proof:
+        """Evidence that the arithmetic was right."""
+
     def __init__(
         self,
         *,
@@ -307,14 +430,184 @@ class Result(_message.Message):
         finished: _timestamp_pb2.Timestamp | None = ...,
         files: _abc.Iterable[_builtins.str] | None = ...,
         auto_batch_size: _builtins.bool = ...,
+        step_time: Global___StepTime | None = ...,
+        peak_memory: Global___PeakMemory | None = ...,
+        telemetry: _telemetry_pb2.Telemetry | None = ...,
+        bottlenecks: _abc.Iterable[_telemetry_pb2.Bottleneck] | None = ...,
+        efficiency: Global___Efficiency | None = ...,
+        proof: Global___Proof | None = ...,
+        skipped_steps: _builtins.int | None = ...,
+        origin: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "failure", b"failure", "finished", b"finished", "options", b"options", "params", b"params", "rate", b"rate", "software", b"software", "started", b"started", "times", b"times"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_skipped_steps", b"_skipped_steps", "data", b"data", "efficiency", b"efficiency", "failure", b"failure", "finished", b"finished", "options", b"options", "params", b"params", "peak_memory", b"peak_memory", "proof", b"proof", "rate", b"rate", "skipped_steps", b"skipped_steps", "software", b"software", "started", b"started", "step_time", b"step_time", "telemetry", b"telemetry", "times", b"times"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["auto_batch_size", b"auto_batch_size", "data", b"data", "device", b"device", "devices", b"devices", "failure", b"failure", "files", b"files", "finished", b"finished", "metrics", b"metrics", "name", b"name", "node", b"node", "options", b"options", "params", b"params", "placement", b"placement", "preset", b"preset", "quality", b"quality", "rate", b"rate", "repeat", b"repeat", "revision", b"revision", "software", b"software", "started", b"started", "state", b"state", "times", b"times", "unit", b"unit", "warnings", b"warnings", "weight", b"weight", "windows", b"windows", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_skipped_steps", b"_skipped_steps", "auto_batch_size", b"auto_batch_size", "bottlenecks", b"bottlenecks", "data", b"data", "device", b"device", "devices", b"devices", "efficiency", b"efficiency", "failure", b"failure", "files", b"files", "finished", b"finished", "metrics", b"metrics", "name", b"name", "node", b"node", "options", b"options", "origin", b"origin", "params", b"params", "peak_memory", b"peak_memory", "placement", b"placement", "preset", b"preset", "proof", b"proof", "quality", b"quality", "rate", b"rate", "repeat", b"repeat", "revision", b"revision", "skipped_steps", b"skipped_steps", "software", b"software", "started", b"started", "state", b"state", "step_time", b"step_time", "telemetry", b"telemetry", "times", b"times", "unit", b"unit", "warnings", b"warnings", "weight", b"weight", "windows", b"windows", "workload", b"workload"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__skipped_steps: _TypeAlias = _typing.Literal["skipped_steps"]  # noqa: Y015
+    _WhichOneofArgType__skipped_steps: _TypeAlias = _typing.Literal["_skipped_steps", b"_skipped_steps"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__skipped_steps) -> _WhichOneofReturnType__skipped_steps | None: ...
+
+Global___Result: _TypeAlias = Result  # noqa: Y015
+
+@_typing.final
+class StepTime(_message.Message):
+    """Percentiles of the time from one step to the next, as the host sees it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    P50_FIELD_NUMBER: _builtins.int
+    P90_FIELD_NUMBER: _builtins.int
+    P99_FIELD_NUMBER: _builtins.int
+    MAX_FIELD_NUMBER: _builtins.int
+    p50: _builtins.float
+    """The median."""
+    p90: _builtins.float
+    """The 90th percentile."""
+    p99: _builtins.float
+    """The 99th percentile."""
+    max: _builtins.float
+    """The longest."""
+    def __init__(
+        self,
+        *,
+        p50: _builtins.float = ...,
+        p90: _builtins.float = ...,
+        p99: _builtins.float = ...,
+        max: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max", b"max", "p50", b"p50", "p90", b"p90", "p99", b"p99"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Result: _TypeAlias = Result  # noqa: Y015
+Global___StepTime: _TypeAlias = StepTime  # noqa: Y015
+
+@_typing.final
+class PeakMemory(_message.Message):
+    """In bytes; the largest among devices that train together."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEVICE_BYTES_FIELD_NUMBER: _builtins.int
+    HOST_BYTES_FIELD_NUMBER: _builtins.int
+    device_bytes: _builtins.float
+    """Allocated on the accelerator."""
+    host_bytes: _builtins.float
+    """Resident in the training process, without its loader's workers."""
+    def __init__(
+        self,
+        *,
+        device_bytes: _builtins.float | None = ...,
+        host_bytes: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_device_bytes", b"_device_bytes", "_host_bytes", b"_host_bytes", "device_bytes", b"device_bytes", "host_bytes", b"host_bytes"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_device_bytes", b"_device_bytes", "_host_bytes", b"_host_bytes", "device_bytes", b"device_bytes", "host_bytes", b"host_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__device_bytes: _TypeAlias = _typing.Literal["device_bytes"]  # noqa: Y015
+    _WhichOneofArgType__device_bytes: _TypeAlias = _typing.Literal["_device_bytes", b"_device_bytes"]  # noqa: Y015
+    _WhichOneofReturnType__host_bytes: _TypeAlias = _typing.Literal["host_bytes"]  # noqa: Y015
+    _WhichOneofArgType__host_bytes: _TypeAlias = _typing.Literal["_host_bytes", b"_host_bytes"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__device_bytes) -> _WhichOneofReturnType__device_bytes | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__host_bytes) -> _WhichOneofReturnType__host_bytes | None: ...
+
+Global___PeakMemory: _TypeAlias = PeakMemory  # noqa: Y015
+
+@_typing.final
+class Efficiency(_message.Message):
+    """What is not known is absent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOULES_PER_ITEM_FIELD_NUMBER: _builtins.int
+    FLOPS_PER_ITEM_FIELD_NUMBER: _builtins.int
+    PEAK_FLOPS_FIELD_NUMBER: _builtins.int
+    PEAK_SOURCE_FIELD_NUMBER: _builtins.int
+    PEAK_RATIO_FIELD_NUMBER: _builtins.int
+    joules_per_item: _builtins.float
+    """The accelerators' energy for each item."""
+    flops_per_item: _builtins.float
+    """Operations in matrix products, convolutions and attention, forward and backward."""
+    peak_flops: _builtins.float
+    """What all of its devices together could do in this precision, in FLOP/s."""
+    peak_source: _builtins.str
+    """`datasheet`, or `measured` by `matmul` in the same run."""
+    peak_ratio: _builtins.float
+    """The rate times `flops_per_item`, as a share of `peak_flops`."""
+    def __init__(
+        self,
+        *,
+        joules_per_item: _builtins.float | None = ...,
+        flops_per_item: _builtins.float | None = ...,
+        peak_flops: _builtins.float | None = ...,
+        peak_source: _builtins.str = ...,
+        peak_ratio: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_flops_per_item", b"_flops_per_item", "_joules_per_item", b"_joules_per_item", "_peak_flops", b"_peak_flops", "_peak_ratio", b"_peak_ratio", "flops_per_item", b"flops_per_item", "joules_per_item", b"joules_per_item", "peak_flops", b"peak_flops", "peak_ratio", b"peak_ratio"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_flops_per_item", b"_flops_per_item", "_joules_per_item", b"_joules_per_item", "_peak_flops", b"_peak_flops", "_peak_ratio", b"_peak_ratio", "flops_per_item", b"flops_per_item", "joules_per_item", b"joules_per_item", "peak_flops", b"peak_flops", "peak_ratio", b"peak_ratio", "peak_source", b"peak_source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__flops_per_item: _TypeAlias = _typing.Literal["flops_per_item"]  # noqa: Y015
+    _WhichOneofArgType__flops_per_item: _TypeAlias = _typing.Literal["_flops_per_item", b"_flops_per_item"]  # noqa: Y015
+    _WhichOneofReturnType__joules_per_item: _TypeAlias = _typing.Literal["joules_per_item"]  # noqa: Y015
+    _WhichOneofArgType__joules_per_item: _TypeAlias = _typing.Literal["_joules_per_item", b"_joules_per_item"]  # noqa: Y015
+    _WhichOneofReturnType__peak_flops: _TypeAlias = _typing.Literal["peak_flops"]  # noqa: Y015
+    _WhichOneofArgType__peak_flops: _TypeAlias = _typing.Literal["_peak_flops", b"_peak_flops"]  # noqa: Y015
+    _WhichOneofReturnType__peak_ratio: _TypeAlias = _typing.Literal["peak_ratio"]  # noqa: Y015
+    _WhichOneofArgType__peak_ratio: _TypeAlias = _typing.Literal["_peak_ratio", b"_peak_ratio"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__flops_per_item) -> _WhichOneofReturnType__flops_per_item | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__joules_per_item) -> _WhichOneofReturnType__joules_per_item | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__peak_flops) -> _WhichOneofReturnType__peak_flops | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__peak_ratio) -> _WhichOneofReturnType__peak_ratio | None: ...
+
+Global___Efficiency: _TypeAlias = Efficiency  # noqa: Y015
+
+@_typing.final
+class Proof(_message.Message):
+    """A few seeded steps, taken with deterministic algorithms before the timing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    LOSS_FIELD_NUMBER: _builtins.int
+    NONDETERMINISTIC_FIELD_NUMBER: _builtins.int
+    fingerprint: _builtins.str
+    """A digest of their weights, losses and gradients. Healthy devices of one model agree on it,
+    given the same workload, revision, parameters, data, seed, software and CPU threads.
+    """
+    steps: _builtins.int
+    """How many steps."""
+    loss: _builtins.float
+    """The loss of the last."""
+    @_builtins.property
+    def nondeterministic(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Operations that have no deterministic form. With any, healthy devices may disagree."""
+
+    def __init__(
+        self,
+        *,
+        fingerprint: _builtins.str = ...,
+        steps: _builtins.int = ...,
+        loss: _builtins.float | None = ...,
+        nondeterministic: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_loss", b"_loss", "loss", b"loss"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_loss", b"_loss", "fingerprint", b"fingerprint", "loss", b"loss", "nondeterministic", b"nondeterministic", "steps", b"steps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__loss: _TypeAlias = _typing.Literal["loss"]  # noqa: Y015
+    _WhichOneofArgType__loss: _TypeAlias = _typing.Literal["_loss", b"_loss"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__loss) -> _WhichOneofReturnType__loss | None: ...
+
+Global___Proof: _TypeAlias = Proof  # noqa: Y015
 
 @_typing.final
 class Rate(_message.Message):
@@ -325,22 +618,34 @@ class Rate(_message.Message):
     VALUE_FIELD_NUMBER: _builtins.int
     LOW_FIELD_NUMBER: _builtins.int
     HIGH_FIELD_NUMBER: _builtins.int
+    STABILITY_FIELD_NUMBER: _builtins.int
+    DRIFT_FIELD_NUMBER: _builtins.int
     value: _builtins.float
     """The items of the windows that are not warm-up, divided by their seconds."""
     low: _builtins.float
-    """The lower end of a 95% interval; absent when none was estimated."""
+    """The lower end of a 95% interval; absent unless `stability` is `steady`."""
     high: _builtins.float
     """The upper end of that interval."""
+    stability: _builtins.str
+    """`steady`; `drifting` if the rate changed in mid-run; `unsettled` if it wandered throughout;
+    `too_short` if there were too few samples to tell. Empty where nothing was judged.
+    """
+    @_builtins.property
+    def drift(self) -> Global___Drift:
+        """With `drifting`: the change."""
+
     def __init__(
         self,
         *,
         value: _builtins.float = ...,
         low: _builtins.float | None = ...,
         high: _builtins.float | None = ...,
+        stability: _builtins.str = ...,
+        drift: Global___Drift | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_high", b"_high", "_low", b"_low", "high", b"high", "low", b"low"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_high", b"_high", "_low", b"_low", "drift", b"drift", "high", b"high", "low", b"low"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_high", b"_high", "_low", b"_low", "high", b"high", "low", b"low", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_high", b"_high", "_low", b"_low", "drift", b"drift", "high", b"high", "low", b"low", "stability", b"stability", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__high: _TypeAlias = _typing.Literal["high"]  # noqa: Y015
     _WhichOneofArgType__high: _TypeAlias = _typing.Literal["_high", b"_high"]  # noqa: Y015
@@ -352,6 +657,32 @@ class Rate(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__low) -> _WhichOneofReturnType__low | None: ...
 
 Global___Rate: _TypeAlias = Rate  # noqa: Y015
+
+@_typing.final
+class Drift(_message.Message):
+    """A lasting change of the rate."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AT_FIELD_NUMBER: _builtins.int
+    CHANGE_FIELD_NUMBER: _builtins.int
+    at: _builtins.float
+    """When, in seconds after the first step began."""
+    change: _builtins.float
+    """The rate after, over the rate before, less 1: -0.12 is a fall of 12%."""
+    def __init__(
+        self,
+        *,
+        at: _builtins.float = ...,
+        change: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "change", b"change"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Drift: _TypeAlias = Drift  # noqa: Y015
 
 @_typing.final
 class Window(_message.Message):
@@ -606,6 +937,8 @@ class Times(_message.Message):
     MEASURED_FIELD_NUMBER: _builtins.int
     DATA_WAIT_FIELD_NUMBER: _builtins.int
     COMPILE_FIELD_NUMBER: _builtins.int
+    COMPUTE_FIELD_NUMBER: _builtins.int
+    PROOF_FIELD_NUMBER: _builtins.int
     setup: _builtins.float
     """From the start of the process to the first step: imports, data and model."""
     warmup: _builtins.float
@@ -616,6 +949,10 @@ class Times(_message.Message):
     """The part of `measured` spent waiting for a batch."""
     compile: _builtins.float
     """The part of `warmup` spent in torch.compile."""
+    compute: _builtins.float
+    """The rest of `measured`, after `data_wait`."""
+    proof: _builtins.float
+    """The steps of `Proof`, between `setup` and `warmup`."""
     def __init__(
         self,
         *,
@@ -624,10 +961,12 @@ class Times(_message.Message):
         measured: _builtins.float = ...,
         data_wait: _builtins.float = ...,
         compile: _builtins.float = ...,
+        compute: _builtins.float = ...,
+        proof: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compile", b"compile", "data_wait", b"data_wait", "measured", b"measured", "setup", b"setup", "warmup", b"warmup"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compile", b"compile", "compute", b"compute", "data_wait", b"data_wait", "measured", b"measured", "proof", b"proof", "setup", b"setup", "warmup", b"warmup"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
