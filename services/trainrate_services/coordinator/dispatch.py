@@ -10,7 +10,7 @@ from trainrate.rpc.live import LiveRun, finishes_before
 from trainrate.v1.event_pb2 import Event, Progress
 from trainrate.v1.result_pb2 import Failure, Result, Run, State
 from trainrate.v1.workload_pb2 import WorkloadServiceRunRequest
-from trainrate_services.coordinator.launchers import Launcher
+from trainrate_services.coordinator.launchers import Launcher, Part
 from trainrate_services.coordinator.plan import Assignment
 from trainrate_services.coordinator.remote_job import RemoteJob
 
@@ -82,10 +82,17 @@ class _Job:
                 if not await finishes_before(asyncio.shield(self._rendezvous), self._stop):
                     return
                 request.team.rendezvous = self._rendezvous.result()
-            async with self._launcher.worker(assignment.workload, request.node) as address:
+            timeout = live.run.results[assignment.indices[0]].options.timeout
+            part = Part(assignment.workload, request, timeout + _WORKER_GRACE_SECONDS)
+            try:
+                starting = asyncio.create_task(self._launcher.start(part))
+                if not await finishes_before(starting, self._stop):
+                    return
+                address = starting.result().address
                 job = RemoteJob(address, request)
-                timeout = live.run.results[assignment.indices[0]].options.timeout
-                await job.follow(on_event, self._stop, timeout + _WORKER_GRACE_SECONDS)
+                await job.follow(on_event, self._stop, part.seconds)
+            finally:
+                await self._launcher.release(part)
         except JobError as error:
             for place, index in enumerate(assignment.indices):
                 if place not in given:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trainrate.errors import JobError, UsageError, unknown_name
+from trainrate.errors import JobError, UsageError
 from trainrate.hardware.devices import (
     choose_devices,
     cpu_set_count,
@@ -15,7 +15,7 @@ from trainrate.results import fail
 from trainrate.v1.request_pb2 import Suite, SuiteEntry
 from trainrate.v1.result_pb2 import Failure, Result
 from trainrate.v1.workload_pb2 import DescribeRequest, Team, WorkloadServiceRunRequest
-from trainrate_services.coordinator.launchers import Launcher
+from trainrate_services.coordinator.launchers import Launcher, Nodes
 
 #: Devices by node: what one job occupies.
 Group = dict[str, list[str]]
@@ -44,8 +44,8 @@ class _Checked:
     results: list[Result]
 
 
-async def plan_run(suite: Suite, launcher: Launcher) -> RunPlan:
-    planner = _Planner(suite, launcher)
+async def plan_run(suite: Suite, nodes: Nodes, launcher: Launcher) -> RunPlan:
+    planner = _Planner(suite, nodes, launcher)
     entries = await asyncio.gather(*map(planner.check_entry, suite.workloads))
     plan = RunPlan([], [], planner.notices)
     # Repeats lie far apart, so that they sample the machine at different times.
@@ -65,14 +65,12 @@ async def plan_run(suite: Suite, launcher: Launcher) -> RunPlan:
 
 
 class _Planner:
-    def __init__(self, suite: Suite, launcher: Launcher) -> None:
+    def __init__(self, suite: Suite, nodes: Nodes, launcher: Launcher) -> None:
         self._suite = suite
+        self._nodes = nodes
         self._launcher = launcher
         self._names = parse_devices(suite.devices)
         self.notices: list[str] = []
-        for node in suite.nodes:
-            if node not in launcher.nodes:
-                raise unknown_name("node", node, launcher.nodes)
 
     async def check_entry(self, entry: SuiteEntry) -> list[_Checked]:
         """The entry's jobs. A node that does not answer gives a failed result and no job."""
@@ -82,13 +80,12 @@ class _Planner:
         return [job for jobs in checked for job in jobs]
 
     def _nodes_for(self, workload: str) -> list[str]:
-        named = list(dict.fromkeys(self._suite.nodes or self._launcher.nodes))
-        without = [node for node in named if workload not in self._launcher.nodes[node]]
+        without = [node for node, workloads in self._nodes.items() if workload not in workloads]
         if without and self._suite.nodes:
             raise UsageError(f"{without[0]} has no worker for {workload}. Start one there.")
         if without:
             self.notices.append(f"{workload} has no worker on {', '.join(without)}.")
-        return [node for node in named if node not in without]
+        return [node for node, workloads in self._nodes.items() if workload in workloads]
 
     async def _check_span(self, entry: SuiteEntry, nodes: list[str]) -> list[_Checked]:
         try:

@@ -14,7 +14,7 @@ from trainrate.spec.spec import Placement
 from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
 from trainrate.v1.request_pb2 import Options, Suite, SuiteEntry
 from trainrate.v1.workload_pb2 import DescribeRequest, Workload
-from trainrate_services.coordinator.launchers import Launcher
+from trainrate_services.coordinator.launchers import Launcher, Nodes
 from trainrate_services.suites import DEFAULT_SUITE, builtin_suite, milarun
 from trainrate_services.workloads import workload_names
 
@@ -22,14 +22,14 @@ MOST_REPEATS = 1000
 
 
 async def describe_workloads(
-    launcher: Launcher, names: Iterable[str]
+    launcher: Launcher, nodes: Nodes, names: Iterable[str]
 ) -> tuple[dict[str, Workload], dict[str, str]]:
     """Each from the first node that answers; for the others, why none did."""
     described: dict[str, Workload] = {}
     errors: dict[str, str] = {}
 
     async def describe(name: str) -> None:
-        for node in (node for node, workloads in launcher.nodes.items() if name in workloads):
+        for node in (node for node, workloads in nodes.items() if name in workloads):
             try:
                 described[name] = (await launcher.describe(name, node, DescribeRequest())).workload
             except JobError as error:
@@ -44,16 +44,19 @@ async def describe_workloads(
 
 async def as_suite(
     request: CoordinatorServiceRunRequest, launcher: Launcher
-) -> tuple[Suite, list[str]]:
-    """The suite, and notices about what was translated or left out."""
+) -> tuple[Suite, Nodes, list[str]]:
+    """The suite, its nodes, and notices about what was translated or left out."""
     suite = _base_suite(request)
-    available = {name for workloads in launcher.nodes.values() for name in workloads}
+    nodes = await launcher.select(suite.nodes)
+    if not nodes:
+        raise UsageError("This coordinator has no node to run on.")
+    available = {name for workloads in nodes.values() for name in workloads}
     spelled = [_rename(entry, available) for entry in suite.workloads]
     names = [entry.name for entry in suite.workloads]
     if twice := [name for name in names if names.count(name) > 1]:
         raise UsageError(f"{twice[0]} is there twice. Use repeat, or give each entry a name.")
 
-    described, _ = await describe_workloads(launcher, {entry.workload for entry in suite.workloads})
+    described, _ = await describe_workloads(launcher, nodes, {e.workload for e in suite.workloads})
     concerned: dict[str, list[str]] = {}
     shared = struct_values(request.params)
     lacking: dict[str, list[str]] = {key: [] for key in shared}
@@ -74,7 +77,7 @@ async def as_suite(
         if without:
             notices.append(f"{_plain(key)} does not apply to {', '.join(without)}.")
     suite.ClearField("options")
-    return suite, notices
+    return suite, nodes, notices
 
 
 def _base_suite(request: CoordinatorServiceRunRequest) -> Suite:
@@ -109,7 +112,7 @@ def _rename(entry: SuiteEntry, available: set[str]) -> str:
         return spelling
     if entry.workload in workload_names():
         raise UsageError(
-            f"This coordinator has no worker for {entry.workload}, only for "
+            f"This coordinator has no worker for {entry.workload} on these nodes, only for "
             f"{', '.join(sorted(available))}. Start one, as `make up` does."
         )
     old_names = {name for name, old in milarun.OLD_NAMES.items() if old.workload in available}

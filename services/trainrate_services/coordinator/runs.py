@@ -37,8 +37,8 @@ class Runs:
         self._close_interrupted()
 
     async def plan(self, request: CoordinatorServiceRunRequest) -> tuple[Run, list[Assignment]]:
-        suite, notices = await as_suite(request, self.launcher)
-        plan = await plan_run(suite, self.launcher)
+        suite, nodes, notices = await as_suite(request, self.launcher)
+        plan = await plan_run(suite, nodes, self.launcher)
         keep_results(plan, request.keep)
         run = new_run(plan.results, notices + plan.notices)
         run.suite.CopyFrom(suite)

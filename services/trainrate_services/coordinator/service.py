@@ -22,8 +22,10 @@ class CoordinatorService(rpc.CoordinatorServiceServicer):
         self, request: pb.ListWorkloadsRequest, context: RpcContext
     ) -> pb.ListWorkloadsResponse:
         launcher = self._runs.launcher
-        names = sorted({name for workloads in launcher.nodes.values() for name in workloads})
-        described, errors = await describe_workloads(launcher, names)
+        async with as_status(context):
+            nodes = await launcher.select([])
+        names = sorted({name for workloads in nodes.values() for name in workloads})
+        described, errors = await describe_workloads(launcher, nodes, names)
         return pb.ListWorkloadsResponse(
             workloads=[described[name] for name in names if name in described],
             unreachable=[f"{name}: {error}" for name, error in sorted(errors.items())],

@@ -1,26 +1,86 @@
 """A launcher answers one question: where is a worker for this workload on this node?"""
 
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from trainrate.errors import JobError
-from trainrate.v1.workload_pb2 import DescribeRequest, DescribeResponse
+from trainrate.v1.result_pb2 import NodeVerdict
+from trainrate.v1.workload_pb2 import DescribeRequest, DescribeResponse, WorkloadServiceRunRequest
+
+#: The workloads that each node can run.
+Nodes = Mapping[str, Collection[str]]
 
 
 class Unreachable(JobError):
-    cause = "lost"
+    """A worker never came, or is gone."""
+
+    def __init__(self, message: str, cause: str = "lost") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one node does in a job."""
+
+    workload: str
+    #: Its `node`, its `devices`, and a `request_id` that is unique and outlasts restarts.
+    request: WorkloadServiceRunRequest
+    #: The longest that its worker is needed, from when all of the job's workers are ready.
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Worker:
+    #: Where it serves `WorkloadService`. The other nodes of a team reach it at the same host.
+    address: str
+    #: HOST:PORT of its metrics, where Prometheus has no other way to find them.
+    metrics_address: str = ""
 
 
 class Launcher(Protocol):
-    @property
-    def nodes(self) -> Mapping[str, list[str]]:
-        """The workloads that each node can run."""
+    """A launcher that inherits from this may leave out the methods that have nothing to do.
+
+    A `JobError` from a method that concerns one node fails that job alone, with its cause.
+    """
+
+    #: How long a worker may stay out of reach while `why_lost` knows no reason.
+    reconnect_seconds: float = 30.0
+
+    async def select(self, terms: Sequence[str]) -> Nodes:
+        """The nodes that `--nodes` means; see `selection.select_nodes`."""
 
     async def describe(
         self, workload: str, node: str, request: DescribeRequest
     ) -> DescribeResponse:
         """As the worker's `Describe`, without having to start one."""
 
-    def worker(self, workload: str, node: str) -> AbstractAsyncContextManager[str]:
-        """A worker's address, which holds until the context ends."""
+    async def start(self, part: Part) -> Worker:
+        """Return once the part's worker serves, or raise why it will not.
+
+        A cancelled run cancels this call's task. After a restart it may be called again for the
+        same part, and then takes over what the first call made.
+        """
+
+    async def adopt(self, part: Part) -> Worker:
+        """After a restart: the worker that was given this part, or raise why it is gone."""
+
+    async def why_lost(self, part: Part) -> JobError | None:
+        """What has happened to the worker, if anything is known.
+
+        Asked every few seconds while it is out of reach, and when it ends a job unasked.
+        """
+        return None
+
+    async def release(self, part: Part) -> None:
+        """Free the worker, if there is one. Follows `start` and `adopt` however they ended."""
+
+    async def release_leftovers(self, wanted: Collection[Part]) -> None:
+        """At start-up: free the workers of an earlier coordinator, except those for `wanted`."""
+
+    async def record_verdicts(self, verdicts: Sequence[NodeVerdict]) -> None:
+        """A run has ended with these verdicts."""
+
+    async def close(self) -> None:
+        """The coordinator stops. Workers that its successor can adopt are left at work."""

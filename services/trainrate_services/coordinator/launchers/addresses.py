@@ -1,8 +1,7 @@
 """Workers that are running already: in Compose, or on several hosts."""
 
 import re
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 
 import grpc
 
@@ -10,14 +9,15 @@ from trainrate.errors import JobError, UsageError
 from trainrate.rpc.transport import open_channel
 from trainrate.v1.workload_pb2 import DescribeRequest, DescribeResponse
 from trainrate.v1.workload_pb2_grpc import WorkloadServiceStub
-from trainrate_services.coordinator.launchers import Unreachable
+from trainrate_services.coordinator.launchers import Launcher, Nodes, Part, Unreachable, Worker
+from trainrate_services.coordinator.launchers.selection import select_nodes
 
 _ENTRY = re.compile(r"(?:(?P<node>[^/=,\s]+)/)?(?P<workload>[^/=\s]+)=(?P<address>[^/\s]+:\d+)")
 # A worker's first answer about devices waits for torch, which may wait for a driver.
 _DESCRIBE_SECONDS = 200
 
 
-class AddressLauncher:
+class AddressLauncher(Launcher):
     def __init__(self, entries: Sequence[str], default_node: str) -> None:
         """Each entry is `[NODE/]WORKLOAD=HOST:PORT`."""
         self._addresses: dict[tuple[str, str], str] = {}
@@ -32,6 +32,10 @@ class AddressLauncher:
                 )
             self._addresses[workload, node] = match["address"]
             self.nodes.setdefault(node, []).append(workload)
+
+    async def select(self, terms: Sequence[str]) -> Nodes:
+        chosen = select_nodes(terms, {node: {} for node in self.nodes})
+        return {node: self.nodes[node] for node in chosen}
 
     async def describe(
         self, workload: str, node: str, request: DescribeRequest
@@ -54,6 +58,13 @@ class AddressLauncher:
             raise Unreachable(f"The worker at {address} serves {response.workload.name}.")
         return response
 
-    @asynccontextmanager
-    async def worker(self, workload: str, node: str) -> AsyncIterator[str]:
-        yield self._addresses[workload, node]
+    async def start(self, part: Part) -> Worker:
+        if not (address := self._addresses.get((part.workload, part.request.node))):
+            raise Unreachable(
+                f"The coordinator restarted without a worker for {part.workload} on "
+                f"{part.request.node}. Name one with --worker."
+            )
+        return Worker(address)
+
+    async def adopt(self, part: Part) -> Worker:
+        return await self.start(part)

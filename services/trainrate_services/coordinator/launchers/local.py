@@ -3,21 +3,29 @@
 import asyncio
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from trainrate.errors import JobError
 from trainrate.hardware.devices import DeviceProbe
 from trainrate.spec.workload import Workload
 from trainrate.v1.workload_pb2 import DescribeRequest, DescribeResponse
-from trainrate_services.coordinator.launchers import Unreachable
+from trainrate_services.coordinator.launchers import Launcher, Nodes, Part, Unreachable, Worker
+from trainrate_services.coordinator.launchers.selection import select_nodes
 from trainrate_services.worker.plan import Planner
 from trainrate_services.workloads import builtin_workload, workload_names
 
 _EXIT_SECONDS = 10
 
 
-class LocalLauncher:
+@dataclass(frozen=True)
+class _Started:
+    process: asyncio.subprocess.Process
+    private: tempfile.TemporaryDirectory[str]
+
+
+class LocalLauncher(Launcher):
     def __init__(
         self,
         node: str,
@@ -31,6 +39,11 @@ class LocalLauncher:
         self._state = state.resolve()
         self._data_root = data_root
         self._probe = DeviceProbe()
+        self._started: dict[str, _Started] = {}
+
+    async def select(self, terms: Sequence[str]) -> Nodes:
+        chosen = select_nodes(terms, {node: {} for node in self.nodes})
+        return {node: self.nodes[node] for node in chosen}
 
     async def describe(
         self, workload: str, node: str, request: DescribeRequest
@@ -44,30 +57,54 @@ class LocalLauncher:
         )
         return await planner.describe(request)
 
-    @asynccontextmanager
-    async def worker(self, workload: str, node: str) -> AsyncIterator[str]:
-        with tempfile.TemporaryDirectory(prefix="trainrate-") as private:
-            address = f"unix:{private}/worker"
-            process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "trainrate_services.worker"),
-                *(self._load(workload).source, address, node, self._state, self._data_root or ""),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                start_new_session=True,  # Ctrl-C is for the command line, which then cancels
-            )
-            assert process.stdin and process.stdout
-            try:
-                process.stdin.write(self._probe.to_json().encode() + b"\n")
-                while (line := await process.stdout.readline()) != b"serving\n":
-                    if not line:
-                        raise Unreachable("Its worker did not start. Its error is printed above.")
-                yield address
-            finally:
-                process.stdin.close()
-                try:
-                    await asyncio.wait_for(process.wait(), _EXIT_SECONDS)
-                except TimeoutError:
-                    process.kill()
+    async def start(self, part: Part) -> Worker:
+        source, node = self._load(part.workload).source, part.request.node
+        private = tempfile.TemporaryDirectory(prefix="trainrate-")
+        address = f"unix:{private.name}/worker"
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "trainrate_services.worker"),
+            *(source, address, node, self._state, self._data_root or ""),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            start_new_session=True,  # Ctrl-C is for the command line, which then cancels
+        )
+        self._started[part.request.request_id] = _Started(process, private)
+        assert process.stdin and process.stdout
+        process.stdin.write(self._probe.to_json().encode() + b"\n")
+        while (line := await process.stdout.readline()) != b"serving\n":
+            if not line:
+                raise Unreachable("Its worker did not start. Its error is printed above.")
+        return Worker(address)
+
+    async def adopt(self, part: Part) -> Worker:
+        raise Unreachable(
+            "The coordinator stopped before this ended, and its worker with it. Run it again."
+        )
+
+    async def why_lost(self, part: Part) -> JobError | None:
+        status = self._started[part.request.request_id].process.returncode
+        if status is None:
+            return None
+        ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        return Unreachable(f"Its worker {ending} before the job ended. Run it again.")
+
+    async def release(self, part: Part) -> None:
+        await self._end(part.request.request_id)
+
+    async def close(self) -> None:
+        await asyncio.gather(*map(self._end, list(self._started)))
+
+    async def _end(self, request_id: str) -> None:
+        if not (started := self._started.get(request_id)):
+            return
+        assert started.process.stdin
+        started.process.stdin.close()
+        try:
+            await asyncio.wait_for(started.process.wait(), _EXIT_SECONDS)
+        except TimeoutError:
+            started.process.kill()
+        started.private.cleanup()
+        self._started.pop(request_id, None)
 
     def _load(self, name: str) -> Workload:
         return self._folders.get(name) or builtin_workload(name)
