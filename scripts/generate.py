@@ -8,9 +8,9 @@ import tempfile
 import tomllib
 from pathlib import Path
 
+from trainrate.old_names import OLD_NAMES
 from trainrate.spec.describe import describe, param_help, preset_changes, spell_default
 from trainrate.v1.workload_pb2 import Param
-from trainrate_services.suites.milarun import OLD_NAMES
 from trainrate_services.workloads import builtin_workload, workload_names
 
 ROOT = Path(__file__).parents[1]

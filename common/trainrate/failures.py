@@ -6,7 +6,7 @@ from importlib.metadata import metadata
 from trainrate.errors import JobError
 from trainrate.v1.result_pb2 import Failure
 
-_OUT_OF_MEMORY = re.compile(
+OUT_OF_MEMORY = re.compile(
     r"out of memory|can't allocate memory|cannot allocate memory|bad_alloc|ALLOC_FAILED"
     r"|could not create a primitive$",  # oneDNN's words when its own allocation fails
     re.I,
@@ -36,7 +36,7 @@ def explain(error: BaseException, workload: str) -> Failure:
             f"(docker run --shm-size 8g), or use fewer workers. {summary}"
         )
         return Failure(cause="out_of_memory", message=message)
-    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(text):
+    if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(text):
         message = f"Out of memory. Use a smaller batch_size, or batch_size auto. {summary}"
         return Failure(cause="out_of_memory", message=message)
     if _NO_COMPILER.search(summary):

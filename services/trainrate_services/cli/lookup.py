@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from trainrate.errors import UsageError
+from trainrate.old_names import OLD_NAMES
 from trainrate.spec.workload import Workload, load_workload
-from trainrate_services.suites.milarun import OLD_NAMES
 from trainrate_services.workloads import builtin_workload
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from google.protobuf import json_format
 
 from trainrate.errors import JobError, UsageError, unknown_name
+from trainrate.old_names import OLD_NAMES
 from trainrate.results import struct_values, to_struct
 from trainrate.spec.spec import Placement
 from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
@@ -104,7 +105,7 @@ def _rename(entry: SuiteEntry, available: set[str]) -> str:
     spelling = entry.workload if entry.workload in available else _plain(entry.workload)
     entry.name = entry.name or spelling
     entry.workload = spelling
-    if spelling not in available and (old := milarun.OLD_NAMES.get(spelling)):
+    if spelling not in available and (old := OLD_NAMES.get(spelling)):
         entry.workload = old.workload
         entry.gpu_preset = entry.gpu_preset or old.gpu_preset
         entry.params.CopyFrom(to_struct({**old.params, **struct_values(entry.params)}))
@@ -115,7 +116,7 @@ def _rename(entry: SuiteEntry, available: set[str]) -> str:
             f"This coordinator has no worker for {entry.workload} on these nodes, only for "
             f"{', '.join(sorted(available))}. Start one, as `make up` does."
         )
-    old_names = {name for name, old in milarun.OLD_NAMES.items() if old.workload in available}
+    old_names = {name for name, old in OLD_NAMES.items() if old.workload in available}
     raise unknown_name("workload", spelling, available | old_names)
 
 

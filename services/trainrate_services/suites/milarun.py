@@ -1,41 +1,10 @@
 """The names, flags and profiles of Mila's 2020 suite, milarun."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 from trainrate.errors import UsageError
-
-
-@dataclass(frozen=True)
-class OldName:
-    workload: str
-    #: The module under `milarun.models` that a profile names.
-    experiment: str
-    gpu_preset: str = ""
-    params: Mapping[str, Any] = field(default_factory=dict)
-
-
-OLD_NAMES = {
-    "toy_reg": OldName("polynomial", "polynome"),
-    "toy_lstm": OldName("sine_lstm", "sine_wave"),
-    "vae": OldName("vae", "vae"),
-    "loader": OldName("loader", "loader"),
-    "reso": OldName("super_resolution", "subpixel"),
-    "translator": OldName("translator", "rnn_translator"),
-    "wlm": OldName("word_lm", "wlm:main"),
-    "wlmfp16": OldName("word_lm", "wlm:main_fp16", "fp16", {"precision": "fp16"}),
-    "cart": OldName("reinforce", "cart_pole"),
-    "minigrid": OldName("babyai", "minigrid"),
-    "atari": OldName("atari", "atari"),
-    "ssd": OldName("ssd", "ssd"),
-    "fast_style": OldName("style_transfer", "neural_style"),
-    "dcgan": OldName("dcgan", "dcgan"),
-    "convnet": OldName("convnet", "convnet"),
-    "convnet_fp16": OldName("convnet", "convnet", "fp16", {"precision": "fp16"}),
-    "recom": OldName("ncf", "recommendation"),
-    "scaling": OldName("scaling", "scaling"),
-}
+from trainrate.old_names import OLD_ITEMS, OLD_NAMES
 
 _RENAMED = {
     "polynomial": {"poly_degree": "degree"},
@@ -92,12 +61,6 @@ _MEANINGLESS = {
     "log_interval": "--sample-duration sets how often the rate is reported",
     "workers": "its data lies on the device, and needs no loader",
 }
-# What one 2020 item was in today's unit: the parameter that says so, its default, and the unit.
-_OLD_ITEMS = {
-    "wlm": ("bptt", 35, "tokens"),
-    "wlmfp16": ("bptt", 35, "tokens"),
-    "atari": ("rollout_steps", 128, "env steps"),
-}
 _PLACEMENTS = {"per-gpu": "each", "gpu-progression": "progression", "normal": "together"}
 
 
@@ -118,9 +81,9 @@ def translate_flag(
 
 def convert_count(name: str, count: float, params: Mapping[str, Any]) -> tuple[float, str]:
     """A 2020 `--max-count` in today's unit, and a notice if that differs."""
-    if name not in _OLD_ITEMS:
+    if name not in OLD_ITEMS:
         return count, ""
-    parameter, default, unit = _OLD_ITEMS[name]
+    parameter, default, unit = OLD_ITEMS[name]
     try:
         factor = float(params.get(parameter, default))
     except (TypeError, ValueError):  # the workload refuses it, and better

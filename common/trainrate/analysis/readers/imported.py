@@ -1,0 +1,82 @@
+"""What the readers of other tools' results share: parameters, rates and causes of failure."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from trainrate.failures import OUT_OF_MEMORY
+from trainrate.timing import steady_rate
+from trainrate.v1.result_pb2 import Failure, Result, State
+
+MEBIBYTE = 2**20
+_LOG_LINES = 20
+_LINE_LENGTH = 600
+_MISSING_MODULE = re.compile(r"No module named|ImportError: ")
+_EXCEPTION = re.compile(r"^(\[rank\d+\]: )?[\w.]*(Error|Exception)\b")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+# Not part of the work: what is sized to the machine, and what a forwarded page must not show.
+_NOT_WORK = re.compile(r"workers$|cpus_per_gpu|(^|[._])(token|key|secret|password)$", re.I)
+_BATCH_SIZES = ("per_device_train_batch_size", "train.batch_size_per_gpu", "mini_batch_size")
+
+
+def is_positive(value: object) -> bool:
+    return isinstance(value, int | float) and 0 < value < math.inf
+
+
+def parameters(words: Iterable[object]) -> dict[str, Any]:
+    """A command's `--flag value` and `key=value` words, without paths on that machine."""
+    found: dict[str, Any] = {}
+    flag = ""
+    for word in map(str, words):
+        is_flag = re.match(r"--?[A-Za-z]", word)
+        if is_flag or re.match(r"[\w.]+=", word):
+            name, equals, value = word.lstrip("-").partition("=")
+            name = name.replace("-", "_")
+            found[name] = _natural(value) if equals else True
+            flag = "" if equals else name
+        elif flag:
+            found[flag], flag = _natural(word), ""
+    for alias in _BATCH_SIZES:
+        if alias in found and "batch_size" not in found:
+            found["batch_size"] = found.pop(alias)
+    return {
+        name: value
+        for name, value in found.items()
+        if not _NOT_WORK.search(name) and not re.search(r"(^|=)/", str(value))
+    }
+
+
+def _natural(text: str) -> float | str:
+    try:
+        return float(text) if math.isfinite(float(text)) else text
+    except ValueError:
+        return text
+
+
+def succeed(result: Result) -> None:
+    """Give a result the rate of its windows."""
+    result.state = State.STATE_SUCCEEDED
+    result.rate.value = steady_rate(result.windows)
+
+
+def failure_in(output: Sequence[str], otherwise: Failure) -> Failure:
+    """The cause that a job's output shows, with the lines up to the one that shows it."""
+    text = _COLOUR.sub("", "\n".join(line.rstrip("\r\n") for line in output))
+    lines = [line for line in text.encode(errors="replace").decode().splitlines() if line.strip()]
+    errors = [number for number, line in enumerate(lines) if _EXCEPTION.search(line)]
+    # Libraries log optional modules that they did without, so only an exception counts for those.
+    candidates = [
+        ("out_of_memory", [n for n, line in enumerate(lines) if OUT_OF_MEMORY.search(line)]),
+        ("missing_dependency", [n for n in errors if _MISSING_MODULE.search(lines[n])]),
+        ("crashed", errors if otherwise.cause == "crashed" else []),
+    ]
+    cause, message, end = otherwise.cause, otherwise.message, len(lines)
+    for kind, numbers in candidates:
+        if numbers:
+            # The first exception is the cause. Later ones come from cleaning up after it.
+            first = next((number for number in numbers if number in errors), numbers[0])
+            cause, message, end = kind, re.sub(r"^\[rank\d+\]: ", "", lines[first]), first + 1
+            break
+    log = "\n".join(line[:_LINE_LENGTH] for line in lines[:end][-_LOG_LINES:])
+    return Failure(cause=cause, message=message.strip()[:_LINE_LENGTH], log=log)

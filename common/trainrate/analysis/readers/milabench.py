@@ -1,0 +1,267 @@
+"""Reads milabench's `.data` files of 2023 and later: a JSON line for each event of a job."""
+
+import json
+import math
+import re
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Any
+
+from trainrate.analysis.readers.imported import (
+    MEBIBYTE,
+    failure_in,
+    is_positive,
+    parameters,
+    succeed,
+)
+from trainrate.analysis.source import Recorded, Source
+from trainrate.results import fail
+from trainrate.v1.result_pb2 import Failure, Result
+
+ORIGIN = "milabench"
+_UNITS = {"tflops": ("FLOP", 1e12), "tok/s": ("tokens", 1.0)}
+_TRIMMED_FROM = 5
+# A leading sample under this share of the median is warm-up.
+_WARM = 0.9
+# A GPU counts as at work once it is this busy, as a share of its busiest reading.
+_AT_WORK = 0.5
+
+
+@dataclass
+class _Job:
+    config: dict[str, Any]
+    #: The data of `meta`, `start`, `stop` and `end`.
+    events: dict[str, Any] = field(default_factory=dict)
+    rates: list[float] = field(default_factory=list)
+    units: str = "items/s"
+    losses: list[float] = field(default_factory=list)
+    readings: dict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
+    output: list[str] = field(default_factory=list)
+
+    def take(self, event: str, data: Any) -> None:
+        if event == "data" and isinstance(data, dict):
+            if data.get("task") == "train" and isinstance(data.get("rate"), int | float):
+                self.rates.append(data["rate"])
+                self.units = data.get("units") or self.units
+            if isinstance(data.get("loss"), int | float):
+                self.losses.append(data["loss"])
+            for index, reading in (data.get("gpudata") or {}).items():
+                self.readings[index].append(reading)
+        elif event == "line":
+            self.output.append(str(data))
+        elif event == "error":
+            error = f"{data.get('type')}: {data.get('message')}"
+            self.events.setdefault("errors", []).append(error)
+        else:
+            self.events[event] = data or {}
+
+    @property
+    def is_chore(self) -> bool:
+        """Installing, preparing data, and starting the jobs of other machines leave files too."""
+        return not self.rates and (
+            self.config["name"] == "remote"
+            or "nolog" in self.config.get("tag", ())
+            or str(self.config.get("run_name")).startswith(("install.", "prepare.", "pin."))
+        )
+
+    @property
+    def diverged(self) -> bool:
+        return any(map(math.isnan, self.losses))
+
+    @property
+    def passed(self) -> bool:
+        """By milabench's own rule."""
+        ended_well = self.events.get("end", {}).get("return_code") == 0
+        return "stop" in self.events or (ended_well and bool(self.rates) and not self.diverged)
+
+
+def is_events(text: str) -> bool:
+    return bool(re.match(r'\s*\{(?=[^\n]*"event"\s*:)(?=[^\n]*"data"\s*:)', text[:100_000]))
+
+
+def add_events(text: str, name: PurePosixPath, source: Source) -> None:
+    jobs: list[_Job] = []
+    messages, broken = [], []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            entry = json.loads(line)
+            event, data = entry["event"], entry.get("data")
+            if event == "config":
+                jobs.append(_Job(data))
+            elif jobs:
+                jobs[-1].take(event, data)
+            elif event == "message":
+                messages.append(str(data["message"]))
+        except (ValueError, KeyError, TypeError, AttributeError):
+            broken += [number] if line.strip() else []
+    if broken:
+        more = f" and {len(broken) - 1} more" if broken[1:] else ""
+        source.notes.append(f"{name}, line {broken[0]}{more}: cut off or damaged, and left out.")
+    if not jobs:
+        source.notes.append(f"{name} holds no job. {' '.join(messages[:1])}".strip())
+        source.missing.append(name.name.removesuffix(".data"))
+    elif all(job.is_chore for job in jobs):
+        source.notes.append(f"{name} is a log of setting up, and was left out.")
+    for job in jobs:
+        if not job.is_chore:
+            source.add_imported(_result(job, name.parent.name or source.label), _recorded(job))
+
+
+def add_absent_jobs(source: Source) -> None:
+    """Count a GPU's job as lost where its file is gone, though the GPU ran other benchmarks."""
+    devices: dict[str, dict[str, Result]] = defaultdict(dict)
+    ran: dict[tuple[str, str], dict[str, Result]] = defaultdict(dict)
+    for result in source.run.results:
+        if result.origin == ORIGIN and result.placement == "each":
+            devices[result.node][result.device] = result
+            ran[result.node, result.name][result.device] = result
+    for (node, name), present in ran.items():
+        peer = next(iter(present.values()))
+        for device in sorted(devices[node].keys() - present.keys()):
+            lost = Result(workload=name, name=name, node=node, device=device, origin=ORIGIN)
+            lost.placement, lost.weight = peer.placement, peer.weight
+            lost.devices.extend(devices[node][device].devices)
+            fail(lost, Failure(cause="lost", message="The other GPUs left a file; this one none."))
+            source.add_imported(lost, Recorded(jobs=0))
+
+
+def _recorded(job: _Job) -> Recorded:
+    rates = sorted(filter(math.isfinite, job.rates))
+    kept = rates[1:-1] if len(rates) >= _TRIMMED_FROM else rates
+    mean = statistics.fmean(kept) if kept else 0.0
+    return Recorded(failures=int(not job.passed), samples=int(mean > 0), mean=mean)
+
+
+def _result(job: _Job, folder: str) -> Result:
+    config, meta = job.config, job.events.get("meta", {})
+    unit, factor = _UNITS.get(job.units.lower(), (job.units.removesuffix("/s"), 1.0))
+    result = Result(
+        workload=config["name"],
+        name=config["name"],
+        node=meta.get("os", {}).get("nodename") or folder,
+        origin=ORIGIN,
+        unit=unit if job.rates else "",
+        placement="together" if config.get("device") is None else "each",
+        weight=float(config.get("weight") or 0) if config.get("enabled", True) else 0,
+    )
+    result.params.update(parameters(_arguments(job.events.get("start", {}).get("command", []))))
+    for event, stamp in (("start", result.started), ("end", result.finished)):
+        if is_positive(time := job.events.get(event, {}).get("time")):
+            stamp.FromMilliseconds(round(time * 1000))
+    _add_software(result, meta)
+    _add_devices(result, job, meta.get("accelerators") or {})
+    _add_windows(result, job, factor)
+    if job.passed and result.windows:
+        succeed(result)
+        _add_energy(result)
+        if job.diverged:
+            result.warnings.append("Its loss became NaN, which milabench allows in a stopped job.")
+    else:
+        fail(result, failure_in([*job.output, *job.events.get("errors", [])], _ending(job)))
+    return result
+
+
+def _arguments(command: list[str]) -> list[str]:
+    """What follows the script. Before it stand launchers, with ports and counts of their own."""
+    scripts = [n for n, word in enumerate(command) if str(word).endswith(".py")]
+    modules = [n + 1 for n, word in enumerate(command) if word == "-m"]
+    return command[max(scripts or modules or [0]) + 1 :]
+
+
+def _ending(job: _Job) -> Failure:
+    if job.passed:
+        return Failure(cause="timeout", message="It was stopped before it gave a rate.")
+    if "end" not in job.events:
+        return Failure(cause="lost", message="Its file stops before the job's end.")
+    if job.diverged:
+        return Failure(cause="diverged", message="Its loss became NaN.")
+    code = job.events["end"].get("return_code")
+    if "ran for longer than" in str(job.events.get("message")):
+        return Failure(cause="timeout", message="It ran for longer than its max_duration.")
+    message = f"It ended with status {code}." if code else "It ended without giving a rate."
+    return Failure(cause="crashed", message=message)
+
+
+def _add_windows(result: Result, job: _Job, factor: float) -> None:
+    """The files hold rates without lengths, so each window is made about a second long."""
+    rates = [rate * factor for rate in job.rates if is_positive(rate)]
+    if not rates:
+        return
+    median = statistics.median(rates)
+    warm_from = max(1, next(n for n, rate in enumerate(rates) if rate >= _WARM * median))
+    by_step = "meta" in job.events  # before 2024, a sample was a second
+    losses = [loss for loss in job.losses if math.isfinite(loss)]
+    for number, rate in enumerate(rates):
+        items = median if by_step else rate
+        window = result.windows.add(items=items, seconds=items / rate, steps=1)
+        window.warmup = number < min(warm_from, len(rates) - 1)
+        if losses:
+            window.metrics["loss"] = losses[number * len(losses) // len(rates)]
+    if losses:
+        result.metrics["loss"] = losses[-1]
+
+
+def _add_software(result: Result, meta: dict[str, Any]) -> None:
+    torch, system = meta.get("pytorch") or {}, meta.get("os") or {}
+    driver = ((meta.get("accelerators") or {}).get("system") or {}).get("DRIVER_VERSION")
+    software = result.software
+    software.torch = str(torch.get("torch") or "")
+    software.cuda = str((torch.get("build_settings") or {}).get("CUDA_VERSION") or "")
+    software.driver = str(driver or "")
+    software.platform = f"{system.get('sysname', '')} {system.get('release', '')}".strip()
+    if tag := (meta.get("milabench") or {}).get("tag"):
+        software.environment["milabench"] = str(tag)
+
+
+def _add_devices(result: Result, job: _Job, accelerators: dict[str, Any]) -> None:
+    own = job.config.get("device")
+    indices = [
+        str(index) for index in ([own] if own is not None else job.config.get("devices", []))
+    ]
+    described = {
+        str(gpu.get("device", key)): (key, gpu)
+        for key, gpu in (accelerators.get("gpus") or {}).items()
+    }
+    arch = accelerators.get("arch")
+    for index in indices:
+        key, gpu = described.get(index, ("", {}))
+        readings = job.readings.get(index, [])
+        memory = [r["memory"] for r in readings if all(map(is_positive, r.get("memory") or [0]))]
+        total = gpu.get("memory", {}).get("total") or (memory[0][1] if memory else 0)
+        device = result.devices.add(
+            name=f"{arch if arch in ('xpu', 'hpu') else 'cuda'}:{index}",
+            model=gpu.get("product") or "",
+            uuid=key if key.startswith(("GPU-", "MIG-")) else "",
+            memory_bytes=total * MEBIBYTE,
+        )
+        if memory:
+            peak = max(used for used, _ in memory) * MEBIBYTE
+            result.peak_memory.device_bytes = max(result.peak_memory.device_bytes, peak)
+        _add_telemetry(result, device.uuid, readings)
+    result.device = ",".join(device.name for device in result.devices) or "cpu"
+
+
+def _add_telemetry(result: Result, uuid: str, readings: list[dict[str, Any]]) -> None:
+    """Without the readings from before the training began."""
+    loads = [reading["load"] if is_positive(reading.get("load")) else 0 for reading in readings]
+    if not any(loads):
+        return
+    start = next(n for n, load in enumerate(loads) if load >= _AT_WORK * max(loads))
+    telemetry = result.telemetry.devices.add(uuid=uuid, samples=len(loads) - start)
+    telemetry.utilization_ratio = statistics.fmean(loads[start:])
+    power, heat = (
+        [reading[key] for reading in readings[start:] if is_positive(reading.get(key))]
+        for key in ("power", "temperature")
+    )
+    if power:
+        telemetry.power_watts = statistics.fmean(power)
+    if heat:
+        telemetry.temperature_celsius = max(heat)
+
+
+def _add_energy(result: Result) -> None:
+    watts = [device.power_watts for device in result.telemetry.devices if device.power_watts]
+    if watts and len(watts) == len(result.devices):
+        result.efficiency.joules_per_item = sum(watts) / result.rate.value

@@ -1,0 +1,34 @@
+"""Results from one place, whichever tool wrote them."""
+
+from dataclasses import dataclass, field
+
+from trainrate.v1.result_pb2 import Result, Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recorded:
+    """An imported result as its own tool sums it up, in that tool's unit. Scores use this."""
+
+    #: The jobs that it stands for, and how many of them that tool calls failed.
+    jobs: int = 1
+    failures: int = 0
+    #: The figures behind `mean` and `std`.
+    samples: int = 0
+    mean: float = 0.0
+    std: float = 0.0
+
+
+@dataclass
+class Source:
+    label: str
+    run: Run = field(default_factory=Run)
+    #: Cut-off lines, stray files and files with no job, in sentences.
+    notes: list[str] = field(default_factory=list)
+    #: Work that was skipped, and result files too damaged to read. With any, nothing is a pass.
+    missing: list[str] = field(default_factory=list)
+    #: By index in `run.results`, for the imported ones.
+    recorded: dict[int, Recorded] = field(default_factory=dict)
+
+    def add_imported(self, result: Result, recorded: Recorded) -> None:
+        self.recorded[len(self.run.results)] = recorded
+        self.run.results.append(result)
