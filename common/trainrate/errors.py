@@ -38,6 +38,12 @@ class Diverged(JobError):
     cause = "diverged"
 
 
+class WrongResult(JobError):
+    """A device gave an answer that is known to be wrong."""
+
+    cause = "wrong_result"
+
+
 def unknown_name(kind: str, name: str, valid: Iterable[str]) -> UsageError:
     """An error for a mistyped name, with the nearest valid one."""
     names = sorted(valid)

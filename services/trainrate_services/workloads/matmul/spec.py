@@ -1,0 +1,33 @@
+"""The ceiling for arithmetic: a step multiplies two square matrices, which counts 2 × size³ FLOP.
+They hold normal random numbers, as zeros would draw less power and let the clocks run higher.
+
+Every element of a product before the measurement, and of the last one in it, is compared with the
+product in float64, outside the timed part. An error beyond the precision's rounding fails the run
+as `wrong_result`. For `fp32` that bound is too tight for TF32 to pass. `largest_error` is relative
+to the element's size plus that of a typical one. `trace` is the sum of each product's diagonal.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from trainrate.spec import Goal, Spec, param
+
+
+@dataclass(frozen=True, kw_only=True)
+class Params:
+    size: int = param(8192, "Rows and columns of each matrix", min=1, max=65_536)
+    precision: Literal["fp64", "fp32", "tf32", "bf16", "fp16"] = param(
+        "bf16", "The type of the matrices; tf32 is fp32 on the tensor cores"
+    )
+
+
+SPEC = Spec(
+    Params,
+    summary="Probe: large matrix products, checked against a reference",
+    unit="FLOP",
+    presets={"tiny": Params(size=384, precision="fp32")},
+    data=None,
+    training=None,
+    learns=None,
+    quality=Goal("largest_error"),
+)
