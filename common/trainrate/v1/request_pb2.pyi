@@ -196,6 +196,8 @@ class SuiteEntry(_message.Message):
     OPTIONS_FIELD_NUMBER: _builtins.int
     PLACEMENT_FIELD_NUMBER: _builtins.int
     WEIGHT_FIELD_NUMBER: _builtins.int
+    GPU_PARAMS_FIELD_NUMBER: _builtins.int
+    MIN_DEVICES_FIELD_NUMBER: _builtins.int
     workload: _builtins.str
     """The workload, or one of its 2020 names."""
     name: _builtins.str
@@ -206,11 +208,13 @@ class SuiteEntry(_message.Message):
     """The preset on an accelerator when `preset` is empty. Default `standard`."""
     placement: _builtins.str
     """`each`: every device at once, each on its own; `solo`: one device at a time; `together`: one
-    distributed job over all nodes; `progression`: together on 1 to N devices of each node.
-    Default: the workload's own.
+    distributed job over all nodes; `per_node`: one on each node; `progression`: together on 1 to N
+    devices of each node. Default: the workload's own.
     """
     weight: _builtins.float
     """Stored with its results, for scoring. Default 1."""
+    min_devices: _builtins.int
+    """Leave the entry out, with a notice, where fewer devices would work together."""
     @_builtins.property
     def params(self) -> _struct_pb2.Struct:
         """Changes to the preset, as natural JSON."""
@@ -218,6 +222,10 @@ class SuiteEntry(_message.Message):
     @_builtins.property
     def options(self) -> Global___Options:
         """How it is measured."""
+
+    @_builtins.property
+    def gpu_params(self) -> _struct_pb2.Struct:
+        """Changes to `gpu_preset`, so only on an accelerator and with no `preset`. `params` wins."""
 
     def __init__(
         self,
@@ -230,10 +238,12 @@ class SuiteEntry(_message.Message):
         options: Global___Options | None = ...,
         placement: _builtins.str = ...,
         weight: _builtins.float | None = ...,
+        gpu_params: _struct_pb2.Struct | None = ...,
+        min_devices: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "options", b"options", "params", b"params", "weight", b"weight"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "gpu_params", b"gpu_params", "options", b"options", "params", b"params", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "gpu_preset", b"gpu_preset", "name", b"name", "options", b"options", "params", b"params", "placement", b"placement", "preset", b"preset", "weight", b"weight", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "gpu_params", b"gpu_params", "gpu_preset", b"gpu_preset", "min_devices", b"min_devices", "name", b"name", "options", b"options", "params", b"params", "placement", b"placement", "preset", b"preset", "weight", b"weight", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
     _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015

@@ -305,7 +305,7 @@ class Result(_message.Message):
     preset: _builtins.str
     """The preset that the parameters started from."""
     placement: _builtins.str
-    """`each`, `solo`, `together` or `progression`."""
+    """`each`, `solo`, `together`, `per_node` or `progression`."""
     weight: _builtins.float
     """Its weight in the suite."""
     auto_batch_size: _builtins.bool
@@ -759,7 +759,8 @@ class Failure(_message.Message):
     LOG_FIELD_NUMBER: _builtins.int
     cause: _builtins.str
     """`out_of_memory`, `missing_dependency`, `timeout`, `diverged`, `crashed`, `lost`,
-    `bad_data` or `unsupported`. Later releases may add causes.
+    `bad_data`, `unsupported` or `wrong_result`; on Kubernetes also `unschedulable`, `image_pull`,
+    `evicted` and `node_lost`. Later releases may add causes.
     """
     message: _builtins.str
     """What happened and what to do about it."""
