@@ -1,0 +1,123 @@
+"""The fleet's latest results, as Prometheus reads them from the coordinator.
+
+All are gauges that carry their own time. So nothing is lost between two scrapes, and replaying the
+stored results after a restart gives the same series and raises no alert anew.
+"""
+
+import json
+import statistics
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
+
+from prometheus_client import CollectorRegistry
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from trainrate.results import struct_values
+from trainrate.v1.result_pb2 import Result
+
+#: Of the results, and of the failures. The oldest go first.
+MOST_REMEMBERED = 20_000
+_REMEMBERED_SECONDS = 30 * 24 * 3600
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class _Place(NamedTuple):
+    workload: str
+    name: str
+    node: str
+    device: str
+
+
+class _Latest(NamedTuple):
+    finished: float
+    rate: float
+    unit: str
+    model: str
+    #: Equal among results whose rates may be compared.
+    kind: int
+    bottlenecks: tuple[str, ...]
+
+
+class FleetMetrics(Collector):
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._latest: dict[_Place, _Latest] = {}
+        self._failures: dict[tuple[_Place, str], float] = {}
+        self._lock = threading.Lock()
+        registry.register(self)
+
+    def record(self, result: Result) -> None:
+        """Take in a result that has ended. Give them in the order in which they did."""
+        place = _Place(result.workload, result.name, result.node, result.device)
+        finished = result.finished.ToNanoseconds() / 1e9 or time.time()
+        with self._lock:
+            if result.HasField("failure"):
+                self._latest.pop(place, None)
+                _remember(self._failures, (place, result.failure.cause), finished)
+            elif result.rate.value > 0:
+                _remember(self._latest, place, _digest(result, finished))
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        since = time.time() - _REMEMBERED_SECONDS
+        with self._lock:
+            latest = {place: last for place, last in self._latest.items() if last.finished > since}
+            failures = {key: when for key, when in self._failures.items() if when > since}
+        yield from _result_gauges(latest)
+        failed = _gauge("failure_timestamp_seconds", "When it last failed for this cause", "cause")
+        for (place, cause), when in failures.items():
+            failed.add_metric((*place, cause), when)
+        yield failed
+
+
+def _result_gauges(latest: dict[_Place, _Latest]) -> tuple[GaugeMetricFamily, ...]:
+    rates: defaultdict[int, list[float]] = defaultdict(list)
+    for last in latest.values():
+        rates[last.kind].append(last.rate)
+    medians = {kind: statistics.median(alike) for kind, alike in rates.items()}
+    rate = _gauge("throughput_items_per_second", "The latest result's rate", "model", "unit")
+    relative = _gauge("relative_ratio", "That rate over the median of its kind", "model")
+    count = _gauge("compared_results", "How many results make that median")
+    finished = _gauge("result_timestamp_seconds", "When the latest result ended")
+    bottleneck = _gauge("bottleneck_info", "What held its rate down", "kind")
+    for place, last in latest.items():
+        rate.add_metric((*place, last.model, last.unit), last.rate)
+        relative.add_metric((*place, last.model), last.rate / medians[last.kind])
+        count.add_metric(place, len(rates[last.kind]))
+        finished.add_metric(place, last.finished)
+        for kind in last.bottlenecks:
+            bottleneck.add_metric((*place, kind), 1)
+    return rate, relative, count, finished, bottleneck
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"trainrate_fleet_{name}", meaning, labels=(*_Place._fields, *labels))
+
+
+def _digest(result: Result, finished: float) -> _Latest:
+    models = tuple(device.model for device in result.devices)
+    params = json.dumps(struct_values(result.params), sort_keys=True)
+    kind = (
+        (result.workload, result.revision, params),
+        "" if result.data.source == "synthetic" else result.data.fingerprint,
+        (models, result.placement, result.node.count(",")),
+        result.software.threads if result.device.startswith("cpu") else 0,
+    )
+    return _Latest(
+        finished=finished,
+        rate=result.rate.value,
+        unit=result.unit,
+        model=", ".join(dict.fromkeys(models)),
+        kind=hash(kind),
+        bottlenecks=tuple({bottleneck.kind for bottleneck in result.bottlenecks}),
+    )
+
+
+def _remember(memory: dict[K, V], key: K, value: V) -> None:
+    memory.pop(key, None)
+    memory[key] = value
+    if len(memory) > MOST_REMEMBERED:
+        del memory[next(iter(memory))]
