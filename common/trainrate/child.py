@@ -1,7 +1,8 @@
 """A job's process: `python -m trainrate.child FD`.
 
 FD is a socket to the worker, with a JSON value on each line. The worker sends the job, "start" and
-"stop". The child sends windows, "ready", "measured", and last of all its result.
+"stop". The child sends windows, "ready" and "measured" with its result so far, and last of all
+its whole result.
 """
 
 import json
@@ -35,7 +36,7 @@ class SocketLink:
         self._send("window", window=MessageToDict(window), progress=progress)
 
     def wait_for_start(self) -> None:
-        self._send("ready")
+        self._send("ready", result=MessageToDict(self._result))
         self._start.wait()
 
     def announce_measured(self) -> None:

@@ -1,6 +1,7 @@
 """What a worker hands to a child process, and what the child tells it back."""
 
 import json
+import os
 from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol
 
@@ -9,6 +10,11 @@ from trainrate.v1.result_pb2 import Window
 # By default glibc hands large blocks back to the kernel, and a CPU step then spends up to half of
 # its time faulting them in again. The user's own values win, and the result records them.
 CHILD_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
+
+
+def inherited_environment() -> dict[str, str]:
+    """Without the servers' token, since a child runs users' code and its output is stored."""
+    return {name: value for name, value in os.environ.items() if name != "TRAINRATE_TOKEN"}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,15 +26,20 @@ def cpu_model(root: Path = ROOT) -> str:
 
 def cpu_quota(root: Path = ROOT) -> float:
     """How many cores' worth of time the tightest cgroup, v1 or v2, allows."""
-    quotas = [math.inf]
+    return min(cpu_quotas(root).values(), default=math.inf)
+
+
+def cpu_quotas(root: Path = ROOT) -> dict[Path, float]:
+    """The folder of each cgroup that limits this process, and its quota in cores."""
+    quotas = {}
     for group in _cgroups("cpu", root):
         words = read_text(group / "cpu.max").split() or [
             read_text(group / "cpu.cfs_quota_us"),
             read_text(group / "cpu.cfs_period_us"),
         ]
         if len(words) == 2 and all(word.isdigit() for word in words):
-            quotas.append(int(words[0]) / int(words[1]))
-    return min(quotas)
+            quotas[group] = int(words[0]) / int(words[1])
+    return quotas
 
 
 def thread_count(cores: int, sharers: int = 1, root: Path = ROOT) -> int:

@@ -12,6 +12,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 from trainrate.errors import JobError, UsageError, unknown_name
 from trainrate.hardware.cpu import ROOT, cpu_model
+from trainrate.job import inherited_environment
 from trainrate.v1.result_pb2 import Device
 
 _KINDS = ("cpu", "cuda", "mps", "xpu")
@@ -90,7 +91,9 @@ class DeviceProbe:
         """The accelerators, or else the CPU."""
         async with self._lock:
             if not self._devices:
-                accelerators = await _ask_torch() if may_have_accelerator() else []
+                accelerators = []
+                if may_have_accelerator():
+                    accelerators = _devices_from_json(await ask_torch("trainrate.training.devices"))
                 self._devices = accelerators or [Device(name="cpu", model=cpu_model())]
         return self._devices
 
@@ -106,10 +109,13 @@ def may_have_accelerator(root: Path = ROOT) -> bool:
     return True
 
 
-async def _ask_torch() -> list[Device]:
+async def ask_torch(module: str) -> str:
+    """The last line that a module prints, run in a process of its own."""
     pipe = asyncio.subprocess.PIPE
-    command = (sys.executable, "-P", "-m", "trainrate.training.devices")
-    process = await asyncio.create_subprocess_exec(*command, stdout=pipe, stderr=pipe)
+    command = (sys.executable, "-P", "-m", module)
+    process = await asyncio.create_subprocess_exec(
+        *command, stdout=pipe, stderr=pipe, env=inherited_environment()
+    )
     try:
         output, log = await asyncio.wait_for(process.communicate(), _PROBE_SECONDS)
     except TimeoutError:
@@ -119,7 +125,7 @@ async def _ask_torch() -> list[Device]:
             process.kill()
     if process.returncode:
         raise JobError(f"torch cannot list the devices: {log.decode(errors='replace')[-600:]}")
-    return _devices_from_json(output.decode().splitlines()[-1])
+    return output.decode().splitlines()[-1]
 
 
 def devices_to_json(devices: Sequence[Device]) -> str:

@@ -30,7 +30,7 @@ class Telemetry(_message.Message):
     HOSTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def devices(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceTelemetry]:
-        """Each accelerator that gave any reading."""
+        """Each NVIDIA GPU."""
 
     @_builtins.property
     def hosts(self) -> _containers.RepeatedCompositeFieldContainer[Global___HostTelemetry]:
@@ -94,7 +94,7 @@ class DeviceTelemetry(_message.Message):
     uuid: _builtins.str
     """As in `Device`."""
     samples: _builtins.int
-    """Readings taken."""
+    """Readings that succeeded."""
     utilization_ratio: _builtins.float
     """The share of the time in which any kernel ran."""
     power_watts: _builtins.float
@@ -112,9 +112,9 @@ class DeviceTelemetry(_message.Message):
     memory_clock_hertz: _builtins.float
     """The memory's mean clock."""
     ecc_corrected: _builtins.int
-    """New memory errors that were corrected."""
+    """Memory errors since the job's first step that were corrected."""
     ecc_uncorrected: _builtins.int
-    """New memory errors that were not."""
+    """Those that were not."""
     other_processes: _builtins.int
     """The most processes, other than the job's own, that used it at once."""
     gap_ratio: _builtins.float
@@ -211,6 +211,7 @@ class HostTelemetry(_message.Message):
     QUOTA_CORES_FIELD_NUMBER: _builtins.int
     QUOTA_THROTTLED_RATIO_FIELD_NUMBER: _builtins.int
     STEAL_RATIO_FIELD_NUMBER: _builtins.int
+    CORES_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """Its name."""
     job_cores: _builtins.float
@@ -223,6 +224,8 @@ class HostTelemetry(_message.Message):
     """The share of the scheduler's periods in which that quota ran out."""
     steal_ratio: _builtins.float
     """The share of the time that the hypervisor gave to other machines."""
+    cores: _builtins.int
+    """How many cores the job could use."""
     def __init__(
         self,
         *,
@@ -232,10 +235,11 @@ class HostTelemetry(_message.Message):
         quota_cores: _builtins.float | None = ...,
         quota_throttled_ratio: _builtins.float | None = ...,
         steal_ratio: _builtins.float | None = ...,
+        cores: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_job_cores", b"_job_cores", "_other_cores", b"_other_cores", "_quota_cores", b"_quota_cores", "_quota_throttled_ratio", b"_quota_throttled_ratio", "_steal_ratio", b"_steal_ratio", "job_cores", b"job_cores", "other_cores", b"other_cores", "quota_cores", b"quota_cores", "quota_throttled_ratio", b"quota_throttled_ratio", "steal_ratio", b"steal_ratio"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job_cores", b"_job_cores", "_other_cores", b"_other_cores", "_quota_cores", b"_quota_cores", "_quota_throttled_ratio", b"_quota_throttled_ratio", "_steal_ratio", b"_steal_ratio", "job_cores", b"job_cores", "node", b"node", "other_cores", b"other_cores", "quota_cores", b"quota_cores", "quota_throttled_ratio", b"quota_throttled_ratio", "steal_ratio", b"steal_ratio"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job_cores", b"_job_cores", "_other_cores", b"_other_cores", "_quota_cores", b"_quota_cores", "_quota_throttled_ratio", b"_quota_throttled_ratio", "_steal_ratio", b"_steal_ratio", "cores", b"cores", "job_cores", b"job_cores", "node", b"node", "other_cores", b"other_cores", "quota_cores", b"quota_cores", "quota_throttled_ratio", b"quota_throttled_ratio", "steal_ratio", b"steal_ratio"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__job_cores: _TypeAlias = _typing.Literal["job_cores"]  # noqa: Y015
     _WhichOneofArgType__job_cores: _TypeAlias = _typing.Literal["_job_cores", b"_job_cores"]  # noqa: Y015
@@ -270,7 +274,7 @@ class Bottleneck(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """`data_wait`, `thermal`, `power_cap`, `power_brake`, `hardware`, `application_clocks`,
-    `cpu_quota`, `steal` or `other_process`. Later releases may add kinds.
+    `cpu_quota`, `steal`, `other_load` or `other_process`. Later releases may add kinds.
     """
     message: _builtins.str
     """One plain sentence, such as "waits for data 43% of the time"."""

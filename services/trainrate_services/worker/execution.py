@@ -3,7 +3,7 @@
 import asyncio
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 
@@ -12,6 +12,7 @@ from google.protobuf.json_format import ParseDict
 from trainrate.job import Job
 from trainrate.results import fail, join_ranks
 from trainrate.rpc.live import finishes_before
+from trainrate.telemetry.monitor import Monitor
 from trainrate.v1.result_pb2 import Failure, Result, State, Window
 from trainrate_services.worker.plan import Plan
 from trainrate_services.worker.process import Child, start_child
@@ -28,16 +29,19 @@ class _Member:
     job: Job
     child: Child
     windows: list[Window] = field(default_factory=list)
-    ready: bool = False
+    #: Its result as it stood after its first step.
+    ready: Result | None = None
     #: Its result as it stood when it had its number.
     measured: Result | None = None
     result: Result | None = None
 
 
 class Execution:
-    def __init__(self, plan: Plan, on_window: OnWindow) -> None:
+    def __init__(self, plan: Plan, on_window: OnWindow, monitors: Sequence[Monitor] = ()) -> None:
+        """`monitors` has one for each of the plan's results, or none."""
         self._plan = plan
         self._on_window = on_window
+        self._monitors = monitors
         self._members: list[_Member] = []
         self._team_broken = asyncio.Event()
 
@@ -78,16 +82,19 @@ class Execution:
                         self._on_window(index, member.windows[-1], message["progress"])
                     continue
                 case "ready":
-                    member.ready = True
+                    member.ready = ParseDict(message["result"], Result())
                 case "measured":
                     member.measured = ParseDict(message["result"], Result())
+                    self._stop_monitor(index)
                 case "result":
                     member.result = ParseDict(message["result"], Result())
                     break
             self._release()
+        self._stop_monitor(index)
         await member.child.wait()
         if member.result is None and not member.child.was_killed:
             member.result = Result(failure=member.child.explain_death())
+            member.result.MergeFrom(member.ready or Result())
         if member.result and member.result.HasField("failure") and self._plan.is_team:
             self._team_broken.set()
         self._release()
@@ -95,12 +102,27 @@ class Execution:
     def _release(self) -> None:
         """Start the devices together, and stop them together. One that has ended holds up none."""
         living = [member for member in self._members if member.result is None]
+        all_ready = all(member.ready is not None for member in living)
+        if all_ready:
+            self._start_monitors()
         for order, due in (
-            ("start", all(member.ready for member in living)),
+            ("start", all_ready),
             ("stop", all(member.measured is not None for member in living)),
         ):
             for member in living if due else ():
                 member.child.send(json.dumps(order))
+
+    def _start_monitors(self) -> None:
+        for index, monitor in enumerate(self._monitors):
+            members = self._members if self._plan.is_team else [self._members[index]]
+            monitor.start(
+                [member.child.pid for member in members],
+                [device for member in members if member.ready for device in member.ready.devices],
+            )
+
+    def _stop_monitor(self, index: int) -> None:
+        if self._monitors:
+            self._monitors[0 if self._plan.is_team else index].stop()
 
     def _outcome(self, member: _Member, timed_out: bool) -> Result:
         result = member.result
@@ -110,6 +132,7 @@ class Execution:
             result = member.measured if nothing_owed else None
         if result is None:
             result = Result(state=State.STATE_CANCELLED)
+            result.MergeFrom(member.ready or Result())
             if timed_out:
                 fail(result, Failure(cause="timeout", message=self._explain_timeout(member)))
         elif result.HasField("failure"):

@@ -12,6 +12,7 @@ from trainrate.results import ENDED, new_run, state_name
 from trainrate.rpc.live import LiveRun, finishes_before
 from trainrate.rpc.transport import UnknownRun
 from trainrate.spec.spec import all_fields
+from trainrate.telemetry.findings import explain
 from trainrate.v1.event_pb2 import Progress
 from trainrate.v1.result_pb2 import Window
 from trainrate.v1.workload_pb2 import WorkloadServiceRunRequest
@@ -58,6 +59,10 @@ class Jobs:
         return accepted
 
     def find(self, run_id: str) -> LiveRun:
+        """By its id or its request's; the latest if `run_id` is empty."""
+        for known in self._accepted.values():
+            if run_id and known.request_id == run_id:
+                return known.live
         if accepted := self._accepted.get(run_id or next(reversed(self._accepted), "")):
             return accepted.live
         raise UnknownRun(
@@ -120,9 +125,14 @@ class Jobs:
                 plan = plan.with_batch_size(size)
                 for result in results:
                     result.params["batch_size"] = size
-            outcomes = await Execution(plan, on_window).run(deadline, live.cancelled)
+            monitors = [stack.enter_context(self.metrics.monitoring(result)) for result in results]
+            outcomes = await Execution(plan, on_window, monitors).run(deadline, live.cancelled)
+            await asyncio.gather(*(monitor.finish() for monitor in monitors))
             for index, outcome in enumerate(outcomes):
                 results[index].MergeFrom(outcome)
+                monitors[index].summarize_into(results[index])
+                # Where no model is fed, as in `loader`, waiting for data is the work itself.
+                explain(results[index], feeds_model=bool(self.planner.workload.spec.training))
                 results[index].files.extend(
                     sorted(map(str, Path(plan.jobs[index].files).glob("*")))
                 )

@@ -1,68 +1,86 @@
 """What Prometheus reads from a worker. Run ids are never labels."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from trainrate.results import state_name
+from trainrate.telemetry.monitor import Monitor
 from trainrate.v1.result_pb2 import Result, Window
-
-_PLACE = ("workload", "node", "device")
+from trainrate_services.worker.telemetry_metrics import PLACE, TelemetryMetrics
 
 
 class WorkerMetrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
-        self._rate = Gauge(
-            "trainrate_throughput_items_per_second",
-            "Rate in the latest window of a running job",
-            (*_PLACE, "unit"),
-            registry=registry,
+
+        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+            return Gauge(f"trainrate_{name}", meaning, (*PLACE, *labels), registry=registry)
+
+        self._rate = gauge(
+            "throughput_items_per_second", "Rate in the latest window of a running job", "unit"
         )
-        self._loss = Gauge(
-            "trainrate_loss",
-            "Loss in the latest window of a running job",
-            _PLACE,
-            registry=registry,
-        )
-        self._progress = Gauge(
-            "trainrate_progress_ratio", "How far a running job has come", _PLACE, registry=registry
-        )
-        self._last_rate = Gauge(
-            "trainrate_last_throughput_items_per_second",
-            "Rate of the latest job, unless that failed",
-            (*_PLACE, "unit"),
-            registry=registry,
+        self._loss = gauge("loss", "Loss in that window")
+        self._data_wait = gauge("data_wait_ratio", "Share of that window spent waiting for data")
+        self._window = gauge("window_seconds", "Length of that window")
+        self._silence = gauge("silence_seconds", "Time since that window, or since the job began")
+        self._progress = gauge("progress_ratio", "How far a running job has come")
+        self._last_rate = gauge(
+            "last_throughput_items_per_second", "Rate of the latest job, unless that failed", "unit"
         )
         self._items = Counter(
-            "trainrate_items", "Items processed", (*_PLACE, "unit"), registry=registry
+            "trainrate_items", "Items processed", (*PLACE, "unit"), registry=registry
         )
         self._runs = Counter(
             "trainrate_runs",
             "Results by outcome and cause of failure",
-            (*_PLACE, "outcome", "cause"),
+            (*PLACE, "outcome", "cause"),
             registry=registry,
         )
+        self._telemetry = TelemetryMetrics()
+        registry.register(self._telemetry)
 
     def begin(self, result: Result) -> None:
         self._progress.labels(*_place(result)).set(0)
+        self._restart_silence(result)
+
+    @contextmanager
+    def monitoring(self, result: Result) -> Iterator[Monitor]:
+        """A monitor for this result, whose readings are exported."""
+        monitor = self._telemetry.monitors[_place(result)] = Monitor(result.node)
+        try:
+            yield monitor
+        finally:
+            monitor.stop()
+            del self._telemetry.monitors[_place(result)]
 
     def report(self, result: Result, window: Window, progress: float) -> None:
         place = _place(result)
         self._rate.labels(*place, result.unit).set(window.items / window.seconds)
         self._items.labels(*place, result.unit).inc(window.items)
+        self._data_wait.labels(*place).set(window.data_wait / window.seconds)
+        self._window.labels(*place).set(window.seconds)
         self._progress.labels(*place).set(progress)
+        self._restart_silence(result)
         if "loss" in window.metrics:
             self._loss.labels(*place).set(window.metrics["loss"])
 
     def end(self, result: Result) -> None:
         place = _place(result)
         self._rate.remove(*place, result.unit)
-        self._loss.remove(*place)
-        self._progress.remove(*place)
+        for gauge in (self._loss, self._data_wait, self._window, self._silence, self._progress):
+            gauge.remove(*place)
         self._runs.labels(*place, state_name(result.state), result.failure.cause).inc()
         if result.HasField("rate"):
             self._last_rate.labels(*place, result.unit).set(result.rate.value)
         elif result.HasField("failure"):
             self._last_rate.remove(*place, result.unit)
+
+    def _restart_silence(self, result: Result) -> None:
+        heard = time.monotonic()
+        self._silence.labels(*_place(result)).set_function(lambda: time.monotonic() - heard)
 
 
 def _place(result: Result) -> tuple[str, str, str]:

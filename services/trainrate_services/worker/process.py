@@ -18,7 +18,7 @@ from typing import Any
 import psutil
 
 from trainrate.hardware.cpu import read_text
-from trainrate.job import CHILD_ENVIRONMENT, Job
+from trainrate.job import CHILD_ENVIRONMENT, Job, inherited_environment
 from trainrate.v1.result_pb2 import Failure
 
 # Every descendant inherits this variable, even one that leaves the session.
@@ -38,6 +38,7 @@ class Child:
         output: int,
         marker: str,
     ) -> None:
+        self.pid = process.pid
         self._process = process
         self._reader = reader
         self._writer = writer
@@ -126,7 +127,7 @@ async def start_child(job: Job, environment: dict[str, str]) -> AsyncIterator[Ch
                 stderr=sink,
                 pass_fds=[fd for fd in (theirs.fileno(), job.rendezvous_fd) if fd is not None],
                 start_new_session=True,
-                env=defaults | dict(os.environ) | {"TMPDIR": scratch, _MARKER: marker},
+                env=defaults | inherited_environment() | {"TMPDIR": scratch, _MARKER: marker},
             )
         streams = await asyncio.open_connection(sock=ours, limit=_LONGEST_MESSAGE)
         child = Child(process, *streams, output, marker)

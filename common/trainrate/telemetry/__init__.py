@@ -1,0 +1,1 @@
+"""What the hardware does while a job runs, read from outside its process, and what follows."""

@@ -1,0 +1,14 @@
+from tests.folders.starved.train import train
+from trainrate.training import devices
+
+__all__ = ["train"]
+identify = devices.identify
+
+
+def pose_as_gpu(name):
+    device = identify(name)
+    device.uuid = f"GPU-{name.partition(':')[2] or 0}"
+    return device
+
+
+devices.identify = pose_as_gpu
