@@ -106,26 +106,6 @@ def test_cancel_ends_the_running_and_the_queued(server):
     assert running.windows and not queued.HasField("started")
 
 
-def test_results_are_stored_as_they_arrive_and_the_rest_is_lost_not_forgotten(tmp_path):
-    suite = {
-        "workloads": [
-            {"workload": "calibrate", "options": SHORT},
-            {"workload": "calibrate", "name": "long", "options": ENDLESS},
-        ]
-    }
-    with serve("coordinator", tmp_path, environment={"TMPDIR": str(tmp_path)}) as server:
-        events = server.run(custom_suite=suite, devices=["cpu"], request_id="kept")
-        first = next(event for event in events if event.HasField("result"))
-        second = trainrate("serve", "coordinator", "--state", tmp_path, "--listen", "127.0.0.1:0")
-        assert second.returncode == 2 and "Another coordinator" in second.stderr
-        os.kill(server.process.pid, signal.SIGKILL)
-    with serve("coordinator", tmp_path) as server:
-        run = status(server, first.run_id)
-        assert next(server.run(request_id="kept")).run_id == first.run_id
-    assert run.state == State.STATE_FAILED and run.results[0] == first.result
-    assert run.results[1].failure.cause == "lost"
-
-
 def test_a_worker_that_restarts_loses_its_job_and_its_team_ends(workers, tmp_path):
     with ExitStack() as stack:
         doomed = stack.enter_context(
@@ -170,6 +150,6 @@ def test_a_damaged_or_newer_database_is_left_alone(tmp_path):
         Store(tmp_path / "damaged")
     assert (tmp_path / "damaged").read_text() == "not a database" * 100
     with closing(sqlite3.connect(tmp_path / "newer")) as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(UsageError, match="format version 2"):
+        database.execute("PRAGMA user_version = 99")
+    with pytest.raises(UsageError, match="format version 99"):
         Store(tmp_path / "newer")

@@ -1,6 +1,7 @@
 """A run in progress, which any number of calls can follow and none owns."""
 
 import asyncio
+import itertools
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 
@@ -16,13 +17,18 @@ class LiveRun:
 
     def __init__(self, run: Run) -> None:
         self.run = run
+        #: The latest of each running result, in the order in which they came.
         self.progress: dict[int, Progress] = {}
         self.cancelled = asyncio.Event()
         #: Called with a result's index after it has ended, and before any watcher hears of it.
         self.on_result: Callable[[int], None] = lambda index: None
+        #: Gives the run its final state, once all of its results have theirs.
+        self.conclude: Callable[[], Awaitable[None]] = self._conclude
         self.on_finish: Callable[[], None] = lambda: None
         #: Each start and each end so far: a result's index, and whether it is the end.
         self._history = [(i, True) for i, result in enumerate(run.results) if result.state in ENDED]
+        self._reports = 0
+        self._report_numbers: dict[int, int] = {}
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
@@ -36,11 +42,15 @@ class LiveRun:
         self._notify()
 
     def report(self, progress: Progress) -> None:
+        self._reports += 1
+        self._report_numbers[progress.index] = self._reports
+        self.progress.pop(progress.index, None)
         self.progress[progress.index] = progress
         self._notify()
 
     def end(self, index: int, result: Result) -> None:
-        result.finished.GetCurrentTime()
+        if not result.HasField("finished"):
+            result.finished.GetCurrentTime()
         self.run.results[index].CopyFrom(result)
         self.progress.pop(index, None)
         self._history.append((index, True))
@@ -55,14 +65,19 @@ class LiveRun:
             await asyncio.shield(self._task)
         return summarize(self.run)
 
+    async def abandon(self) -> None:
+        """Stop working on it, and end nothing."""
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
     async def events(self) -> AsyncIterator[Event]:
         run_id = self.run.run_id
         yield Event(run_id=run_id, accepted=summarize(self.run))
-        sent = 0
-        sent_progress: dict[int, Progress] = {}
+        sent = reported = 0
         while True:
             changed, finished = self._changed, self.run.state in ENDED
-            latest = list(self.progress.values())
+            latest, reported = self._progress_since(reported), self._reports
             history, sent = self._history[sent:], len(self._history)
             for index, is_end in history:
                 result = self.run.results[index]
@@ -71,13 +86,19 @@ class LiveRun:
                 else:
                     yield Event(run_id=run_id, index=index, started=result.started)
             for progress in latest:
-                if sent_progress.get(progress.index) is not progress:
-                    sent_progress[progress.index] = progress
-                    yield Event(run_id=run_id, progress=progress)
+                yield Event(run_id=run_id, progress=progress)
             if finished:
                 yield Event(run_id=run_id, finished=summarize(self.run))
                 return
             await changed.wait()
+
+    def _progress_since(self, report: int) -> list[Progress]:
+        newest_first = reversed(self.progress.values())
+        new = itertools.takewhile(lambda p: self._report_numbers[p.index] > report, newest_first)
+        return list(new)[::-1]
+
+    async def _conclude(self) -> None:
+        conclude(self.run)
 
     async def _supervise(self, work: Awaitable[None]) -> None:
         failure = None
@@ -95,7 +116,7 @@ class LiveRun:
                         fail(result, failure)
                     self.end(index, result)
         finally:
-            conclude(self.run)
+            await self.conclude()
             self._notify()
         self.on_finish()
 

@@ -10,6 +10,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from trainrate.errors import JobError, UsageError
+from trainrate.rpc.token import client_interceptors, server_interceptors
 
 # A long run of many devices has megabytes of windows.
 _MESSAGE_BYTES = 2**28
@@ -42,7 +43,7 @@ class UnknownRun(UsageError):
 
 
 def open_channel(address: str) -> grpc.aio.Channel:
-    return grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
+    return grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS, interceptors=client_interceptors())
 
 
 @asynccontextmanager
@@ -50,7 +51,7 @@ async def serving(
     address: str, service: ServiceDescriptor, register: Callable[[grpc.aio.Server], None]
 ) -> AsyncIterator[int]:
     """Serve with health and reflection, and give the port."""
-    server = grpc.aio.server(options=_SERVER_OPTIONS)
+    server = grpc.aio.server(options=_SERVER_OPTIONS, interceptors=server_interceptors())
     register(server)
     checks = health.aio.HealthServicer()
     await checks.set(service.full_name, health_pb2.HealthCheckResponse.SERVING)

@@ -125,7 +125,7 @@ class CoordinatorServiceRunRequest(_message.Message):
 
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The nodes to run on. Default: all."""
+        """The nodes to run on: those named, and those whose labels meet every `key=value`. Default: all."""
 
     @_builtins.property
     def keep(self) -> _containers.RepeatedCompositeFieldContainer[_result_pb2.Result]:

@@ -254,6 +254,7 @@ class WorkloadServiceRunRequest(_message.Message):
     CPU_SETS_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
     TEAM_FIELD_NUMBER: _builtins.int
+    PROGRESS_INTERVAL_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Any text. Repeating it gives the same job instead of a new one."""
     preset: _builtins.str
@@ -262,6 +263,8 @@ class WorkloadServiceRunRequest(_message.Message):
     """Into how many sets the cores are cut for `cpu:N`. Default: the highest N plus one."""
     node: _builtins.str
     """The node's name in results and metrics. Default: the worker's own."""
+    progress_interval: _builtins.float
+    """The least seconds between two `progress` events of one result, in this call. Default 0."""
     @_builtins.property
     def params(self) -> _struct_pb2.Struct:
         """Changes to the preset, as natural JSON."""
@@ -289,10 +292,11 @@ class WorkloadServiceRunRequest(_message.Message):
         cpu_sets: _builtins.int = ...,
         node: _builtins.str = ...,
         team: Global___Team | None = ...,
+        progress_interval: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "params", b"params", "team", b"team"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_sets", b"cpu_sets", "devices", b"devices", "node", b"node", "options", b"options", "params", b"params", "preset", b"preset", "request_id", b"request_id", "team", b"team"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_sets", b"cpu_sets", "devices", b"devices", "node", b"node", "options", b"options", "params", b"params", "preset", b"preset", "progress_interval", b"progress_interval", "request_id", b"request_id", "team", b"team"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -415,16 +419,20 @@ class WorkloadServiceWatchRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RUN_ID_FIELD_NUMBER: _builtins.int
+    PROGRESS_INTERVAL_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """Default: the latest job."""
+    progress_interval: _builtins.float
+    """As in `WorkloadServiceRunRequest`."""
     def __init__(
         self,
         *,
         run_id: _builtins.str = ...,
+        progress_interval: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["progress_interval", b"progress_interval", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

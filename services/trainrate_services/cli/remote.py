@@ -1,20 +1,25 @@
 """Calls to a coordinator, and the `status` and `cancel` commands."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import sys
+from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager
 
 import grpc
 
 from trainrate.errors import JobError, UsageError
 from trainrate.results import state_name, to_json
+from trainrate.rpc.token import refusal_of_token
 from trainrate.rpc.transport import open_channel
 from trainrate.v1 import coordinator_pb2 as pb
 from trainrate.v1 import coordinator_pb2_grpc as rpc
+from trainrate.v1.event_pb2 import Event
 from trainrate.v1.result_pb2 import State
 from trainrate_services.cli.tables import make_console, make_table, print_run
 
 CALL_SECONDS = 60
+# A pod that moves to another node takes its volume along.
+_RESTART_SECONDS = 300
 
 
 def exit_status(state: State.ValueType) -> int:
@@ -30,12 +35,43 @@ async def calling(target: str) -> AsyncIterator["rpc.CoordinatorServiceAsyncStub
         match error.code():
             case grpc.StatusCode.INVALID_ARGUMENT | grpc.StatusCode.NOT_FOUND:
                 raise UsageError(error.details()) from None
+            case grpc.StatusCode.UNAUTHENTICATED:
+                raise UsageError(refusal_of_token(f"The coordinator at {target}")) from None
             case grpc.StatusCode.UNAVAILABLE | grpc.StatusCode.UNIMPLEMENTED:
                 raise UsageError(
                     f"No coordinator answers at {target}. Start one with `make up` or "
                     "`trainrate serve coordinator`, or name another with --target."
                 ) from None
         raise JobError(f"{target} answered {error.code().name}: {error.details()}") from None
+
+
+async def events_through_restarts(
+    stub: "rpc.CoordinatorServiceAsyncStub",
+    run_id: str,
+    responses: AsyncIterator[pb.CoordinatorServiceRunResponse],
+) -> AsyncIterator[Event]:
+    """The rest of a `Run` call's events, each result once, even if the coordinator restarts."""
+    stream: AsyncIterable[pb.CoordinatorServiceRunResponse | pb.CoordinatorServiceWatchResponse]
+    stream = responses
+    ended: set[int] = set()
+    while True:
+        try:
+            async for response in stream:
+                if not response.event.HasField("result"):
+                    yield response.event
+                elif response.event.index not in ended:
+                    ended.add(response.event.index)
+                    yield response.event
+            return
+        except grpc.aio.AioRpcError as error:
+            if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+                raise
+        notice = f"The coordinator is out of reach. Waiting up to {_RESTART_SECONDS} s for it."
+        print(notice, file=sys.stderr, flush=True)
+        await asyncio.sleep(1)
+        listing = pb.ListRunsRequest(limit=1)
+        await stub.ListRuns(listing, timeout=_RESTART_SECONDS, wait_for_ready=True)
+        stream = stub.Watch(pb.CoordinatorServiceWatchRequest(run_id=run_id))
 
 
 def show_status(target: str, run_id: str, as_json: bool) -> int:

@@ -1,8 +1,8 @@
 """Expands a suite into workloads × devices × repeats, with every job checked by its worker."""
 
-import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trainrate.errors import JobError, UsageError
 from trainrate.hardware.devices import (
@@ -11,14 +11,17 @@ from trainrate.hardware.devices import (
     only_cpus,
     parse_devices,
 )
-from trainrate.results import fail
+from trainrate.results import fail, struct_values, to_struct
 from trainrate.v1.request_pb2 import Suite, SuiteEntry
 from trainrate.v1.result_pb2 import Failure, Result
 from trainrate.v1.workload_pb2 import DescribeRequest, Team, WorkloadServiceRunRequest
 from trainrate_services.coordinator.launchers import Launcher, Nodes
+from trainrate_services.coordinator.pacing import gather_paced
 
 #: Devices by node: what one job occupies.
 Group = dict[str, list[str]]
+_TEAMS = ("together", "per_node", "progression")
+_NODES_NAMED = 5
 
 
 @dataclass
@@ -29,6 +32,11 @@ class Assignment:
     parts: list[WorkloadServiceRunRequest]
     #: Places in `Run.results`. A team has one; `each` has one for each device of its one part.
     indices: list[int]
+    #: How far it had come before a restart: whether it had its nodes, the ids that their workers
+    #: gave to its parts, and where its team meets.
+    held: bool = False
+    accepted: dict[int, str] = field(default_factory=dict)
+    rendezvous: str = ""
 
 
 @dataclass
@@ -46,11 +54,12 @@ class _Checked:
 
 async def plan_run(suite: Suite, nodes: Nodes, launcher: Launcher) -> RunPlan:
     planner = _Planner(suite, nodes, launcher)
-    entries = await asyncio.gather(*map(planner.check_entry, suite.workloads))
-    plan = RunPlan([], [], planner.notices)
+    spans = [(entry, span) for entry in suite.workloads for span in planner.spans(entry)]
+    checked = await gather_paced(lambda pair: planner.check_span(*pair), spans)
+    plan = RunPlan([], [], planner.notices())
     # Repeats lie far apart, so that they sample the machine at different times.
     for repeat in range(suite.repeat):
-        for entry, jobs in zip(suite.workloads, entries, strict=True):
+        for (entry, _), jobs in zip(spans, checked, strict=True):
             for job in jobs:
                 indices = list(range(len(plan.results), len(plan.results) + len(job.results)))
                 for planned in job.results:
@@ -61,6 +70,8 @@ async def plan_run(suite: Suite, nodes: Nodes, launcher: Launcher) -> RunPlan:
                     plan.results.append(result)
                 if job.parts:
                     plan.assignments.append(Assignment(entry.workload, job.parts, indices))
+    if not plan.results:
+        raise UsageError(f"Nothing is left to measure. {' '.join(plan.notices)}")
     return plan
 
 
@@ -70,32 +81,43 @@ class _Planner:
         self._nodes = nodes
         self._launcher = launcher
         self._names = parse_devices(suite.devices)
-        self.notices: list[str] = []
+        self._notices: dict[str, None] = {}
+        #: The nodes that each notice is about, by its text before and after them.
+        self._about_nodes: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
 
-    async def check_entry(self, entry: SuiteEntry) -> list[_Checked]:
-        """The entry's jobs. A node that does not answer gives a failed result and no job."""
-        nodes = self._nodes_for(entry.workload)
-        spans = [nodes] if entry.placement == "together" else [[node] for node in nodes]
-        checked = await asyncio.gather(*(self._check_span(entry, span) for span in spans))
-        return [job for jobs in checked for job in jobs]
+    def notices(self) -> list[str]:
+        about = (f"{a}{_in_brief(nodes)}{b}" for (a, b), nodes in self._about_nodes.items())
+        return [*about, *self._notices]
 
-    def _nodes_for(self, workload: str) -> list[str]:
+    def spans(self, entry: SuiteEntry) -> list[list[str]]:
+        """The nodes that work together."""
+        workload = entry.workload
         without = [node for node, workloads in self._nodes.items() if workload not in workloads]
         if without and self._suite.nodes:
             raise UsageError(f"{without[0]} has no worker for {workload}. Start one there.")
         if without:
-            self.notices.append(f"{workload} has no worker on {', '.join(without)}.")
-        return [node for node, workloads in self._nodes.items() if workload in workloads]
+            self._about_nodes[f"{workload} has no worker on ", "."].update(without)
+        nodes = [node for node, workloads in self._nodes.items() if workload in workloads]
+        return [nodes] if entry.placement == "together" else [[node] for node in nodes]
 
-    async def _check_span(self, entry: SuiteEntry, nodes: list[str]) -> list[_Checked]:
+    async def check_span(self, entry: SuiteEntry, nodes: list[str]) -> list[_Checked]:
+        """The entry's jobs there. A node that does not answer gives a failed result and no job."""
         try:
-            devices = await asyncio.gather(*(self._devices(entry.workload, node) for node in nodes))
+            devices = await gather_paced(lambda node: self._devices(entry.workload, node), nodes)
             groups = _groups(entry.placement, dict(zip(nodes, devices, strict=True)))
-            return [await self._check_job(entry, group) for group in groups]
+            return [await self._check_job(entry, g) for g in groups if self._is_enough(entry, g)]
         except JobError as error:
             result = Result(workload=entry.workload, node=",".join(nodes))
             fail(result, Failure(cause=error.cause, message=str(error)))
+            result.finished.GetCurrentTime()
             return [_Checked([], [result])]
+
+    def _is_enough(self, entry: SuiteEntry, group: Group) -> bool:
+        together = sum(map(len, group.values())) if entry.placement in _TEAMS else 1
+        if together < entry.min_devices:
+            why = f": it needs {entry.min_devices} devices that work together, and has {together}."
+            self._about_nodes[f"{entry.name} was left out on ", why].update(group)
+        return together >= entry.min_devices
 
     async def _devices(self, workload: str, node: str) -> list[str]:
         if only_cpus(self._names):
@@ -104,38 +126,48 @@ class _Planner:
         present = (await self._launcher.describe(workload, node, request)).devices
         names = [device.name for device in choose_devices(self._names, present, node)]
         if only_cpus(names):
-            self.notices.append(
-                f"{node} has no accelerator that torch can use; its CPU is measured."
-            )
+            why = ", as torch can use no accelerator there."
+            self._about_nodes["The CPU is measured on ", why].add(node)
         return names
 
     async def _check_job(self, entry: SuiteEntry, group: Group) -> _Checked:
         parts: list[WorkloadServiceRunRequest] = []
-        results: list[Result] = []
+        size, first_rank = sum(map(len, group.values())), 0
         for node, devices in group.items():
             part = WorkloadServiceRunRequest(
-                preset=entry.preset or ("" if only_cpus(devices) else entry.gpu_preset),
+                preset=entry.preset,
                 params=entry.params,
                 options=entry.options,
                 devices=devices,
                 cpu_sets=cpu_set_count(self._names),
                 node=node,
             )
-            if entry.placement in ("together", "progression"):
-                first_rank = sum(len(earlier.devices) for earlier in parts)
-                team = Team(size=sum(map(len, group.values())), first_rank=first_rank)
-                team.rendezvous = "known later:0" if first_rank else ""
-                part.team.CopyFrom(team)
-            try:
-                answer = await self._launcher.describe(
-                    entry.workload, node, DescribeRequest(check=part)
-                )
-            except UsageError as error:
-                raise UsageError(f"{entry.name}: {error}") from None
-            self.notices += [f"{entry.name}: {notice}" for notice in answer.notices]
+            if not entry.preset and not only_cpus(devices):
+                part.preset = entry.gpu_preset
+                params = struct_values(entry.gpu_params) | struct_values(entry.params)
+                part.params.CopyFrom(to_struct(params))
+            if entry.placement in _TEAMS:
+                part.team.CopyFrom(Team(size=size, first_rank=first_rank))
+                part.team.rendezvous = "known later:0" if first_rank else ""
+            first_rank += len(devices)
             parts.append(part)
-            results += answer.planned
+        planned = await gather_paced(lambda part: self._check_part(entry, part), parts)
+        results = [result for own in planned for result in own]
         return _Checked(parts, [_span_nodes(results)] if len(parts) > 1 else results)
+
+    async def _check_part(self, entry: SuiteEntry, part: WorkloadServiceRunRequest) -> list[Result]:
+        request = DescribeRequest(check=part)
+        try:
+            answer = await self._launcher.describe(entry.workload, part.node, request)
+        except UsageError as error:
+            raise UsageError(f"{entry.name}: {error}") from None
+        self._notices |= dict.fromkeys(f"{entry.name}: {notice}" for notice in answer.notices)
+        return list(answer.planned)
+
+
+def _in_brief(nodes: set[str]) -> str:
+    named = ", ".join(sorted(nodes)[:_NODES_NAMED])
+    return f"{named} and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else named
 
 
 def _groups(placement: str, devices: Group) -> list[Group]:

@@ -6,84 +6,115 @@ from contextlib import suppress
 
 import grpc
 
-from trainrate.rpc.live import finishes_before
-from trainrate.rpc.transport import open_channel
+from trainrate.errors import JobError, Unsupported
+from trainrate.rpc.token import refusal_of_token
 from trainrate.v1 import workload_pb2 as pb
 from trainrate.v1 import workload_pb2_grpc as rpc
 from trainrate.v1.event_pb2 import Event
-from trainrate_services.coordinator.launchers import Unreachable
+from trainrate_services.coordinator.launchers import Launcher, Part, Unreachable, Worker
 
-RECONNECT_SECONDS = 30.0
 _CANCEL_SECONDS = 40.0
+_ASK_WHY_SECONDS = 2.0
+_RETRY_SECONDS = 0.2
 
 
 class RemoteJob:
-    def __init__(self, address: str, request: pb.WorkloadServiceRunRequest) -> None:
-        self._address = address
-        self._request = request
-        self._run_id = ""
-        self.accepted = asyncio.Event()
-        self.rendezvous_port = 0
-
-    async def follow(
-        self, on_event: Callable[[Event], None], stop: asyncio.Event, seconds: float
-    ) -> None:
-        """Pass on every event, some perhaps twice. Once `stop` is set, the job is cancelled."""
-        async with open_channel(self._address) as channel:
-            stub = rpc.WorkloadServiceStub(channel)
-            cancelling = asyncio.create_task(self._cancel_when(stop, stub))
-            try:
-                async with asyncio.timeout(seconds):
-                    await self._follow(stub, channel, on_event, stop)
-            except TimeoutError:
-                raise Unreachable(
-                    f"The worker at {self._address} gave no result, even after the job's timeout."
-                ) from None
-            finally:
-                cancelling.cancel()
-
-    async def _follow(
+    def __init__(
         self,
-        stub: "rpc.WorkloadServiceAsyncStub",
+        launcher: Launcher,
+        part: Part,
+        worker: Worker,
         channel: grpc.aio.Channel,
-        on_event: Callable[[Event], None],
-        stop: asyncio.Event,
+        give_up: asyncio.Event,
+        job_id: str,
     ) -> None:
+        """With a `job_id`, the worker has the job already. `give_up` ends a wait for the worker."""
+        self._launcher = launcher
+        self._part = part
+        self._address = worker.address
+        self._channel = channel
+        self._stub = rpc.WorkloadServiceStub(channel)
+        self._give_up = give_up
+        self._job_id = job_id
+        self._accepted = asyncio.Event()
+        #: Where the other nodes of a team meet this one.
+        self.rendezvous = ""
+
+    async def connect(self) -> None:
+        await self._reach(f"No worker answers at {self._address}. Start it, and run this again.")
+
+    async def follow(self, on_event: Callable[[Event], None], stop: asyncio.Event) -> None:
+        """Pass on every event, some perhaps twice. Once `stop` is set, the job is cancelled."""
+        cancelling = asyncio.create_task(self._cancel_when(stop))
+        try:
+            async with asyncio.timeout(self._part.seconds):
+                await self._follow(on_event)
+        except TimeoutError:
+            raise await self._loss("gave no result, even after the job's timeout.") from None
+        finally:
+            cancelling.cancel()
+
+    async def _follow(self, on_event: Callable[[Event], None]) -> None:
         while True:
             try:
-                async for event in self._events(stub):
+                async for event in self._events():
+                    if event.HasField("accepted"):
+                        self._job_id = event.run_id
+                        self._accepted.set()
                     on_event(event)
                 return
             except grpc.aio.AioRpcError as error:
-                if error.code() == grpc.StatusCode.NOT_FOUND:
-                    raise Unreachable(f"The worker at {self._address} restarted.") from None
-                problem = Unreachable(f"The worker at {self._address} is gone: {error.details()}")
-                if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
-                    raise Unreachable(f"{self._address} broke off: {error.details()}") from None
-            await asyncio.sleep(0.2)
-            try:
-                async with asyncio.timeout(RECONNECT_SECONDS):
-                    if not await finishes_before(channel.channel_ready(), stop):
-                        raise problem
-            except TimeoutError:
-                raise problem from None
+                code, details = error.code(), error.details()
+            match code:
+                case grpc.StatusCode.UNAVAILABLE | grpc.StatusCode.CANCELLED:
+                    await asyncio.sleep(_RETRY_SECONDS)
+                    await self._reach(f"The worker at {self._address} is gone: {details}")
+                case grpc.StatusCode.NOT_FOUND:
+                    raise await self._loss("restarted, and no longer knows the job.")
+                case grpc.StatusCode.INVALID_ARGUMENT | grpc.StatusCode.FAILED_PRECONDITION:
+                    raise Unsupported(details)
+                case grpc.StatusCode.UNAUTHENTICATED:
+                    raise Unreachable(refusal_of_token(f"The worker at {self._address}"))
+                case _:
+                    raise await self._loss(f"broke off: {details}")
 
-    async def _events(self, stub: "rpc.WorkloadServiceAsyncStub") -> AsyncIterator[Event]:
+    async def _events(self) -> AsyncIterator[Event]:
         # Once accepted it is only watched, because a restarted worker would run it again.
-        if self._run_id:
-            async for watched in stub.Watch(pb.WorkloadServiceWatchRequest(run_id=self._run_id)):
+        request = self._part.request
+        if self._job_id:
+            watch = pb.WorkloadServiceWatchRequest(
+                run_id=self._job_id, progress_interval=request.progress_interval
+            )
+            async for watched in self._stub.Watch(watch):
                 yield watched.event
             return
-        async for response in stub.Run(self._request):
-            if response.event.HasField("accepted"):
-                self._run_id = response.event.run_id
-                self.rendezvous_port = response.rendezvous_port
-                self.accepted.set()
+        async for response in self._stub.Run(request):
+            if response.rendezvous_port:
+                self.rendezvous = f"{self._address.rpartition(':')[0]}:{response.rendezvous_port}"
             yield response.event
 
-    async def _cancel_when(self, stop: asyncio.Event, stub: "rpc.WorkloadServiceAsyncStub") -> None:
+    async def _reach(self, problem: str) -> None:
+        now = asyncio.get_running_loop().time
+        deadline = now() + self._launcher.reconnect_seconds
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_ASK_WHY_SECONDS):
+                    return await self._channel.channel_ready()
+            if reason := await self._launcher.why_lost(self._part):
+                raise reason
+            if now() > deadline or self._give_up.is_set():
+                raise Unreachable(problem)
+
+    async def _loss(self, symptom: str) -> JobError:
+        reason = await self._launcher.why_lost(self._part)
+        return reason or Unreachable(f"The worker at {self._address} {symptom}")
+
+    async def _cancel_when(self, stop: asyncio.Event) -> None:
         await stop.wait()
-        await self.accepted.wait()
-        with suppress(grpc.aio.AioRpcError):  # then the stream breaks too, and says why
-            request = pb.WorkloadServiceCancelRequest(run_id=self._run_id)
-            await stub.Cancel(request, timeout=_CANCEL_SECONDS, wait_for_ready=True)
+        await self._accepted.wait()
+        request = pb.WorkloadServiceCancelRequest(run_id=self._job_id)
+        while True:  # until the stream ends, which says why if the worker is gone
+            with suppress(grpc.aio.AioRpcError):
+                await self._stub.Cancel(request, timeout=_CANCEL_SECONDS, wait_for_ready=True)
+                return
+            await asyncio.sleep(_ASK_WHY_SECONDS)

@@ -5,36 +5,68 @@ import logging
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from trainrate.results import ENDED, conclude, fail, new_run, state_name, summarize
+from trainrate.results import ENDED, fail, new_run, state_name, summarize
 from trainrate.rpc.live import LiveRun
 from trainrate.rpc.transport import UnknownRun
 from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
 from trainrate.v1.event_pb2 import RunSummary
 from trainrate.v1.result_pb2 import Failure, Run
-from trainrate_services.coordinator.dispatch import Dispatcher
-from trainrate_services.coordinator.launchers import Launcher
+from trainrate_services.coordinator.conclusion import conclude_and_judge
+from trainrate_services.coordinator.dispatch import Dispatch
+from trainrate_services.coordinator.job import parts_of
+from trainrate_services.coordinator.launchers import Launcher, Part
 from trainrate_services.coordinator.plan import Assignment, plan_run
 from trainrate_services.coordinator.request import as_suite
 from trainrate_services.coordinator.resume import keep_results
 from trainrate_services.coordinator.store import Store
+from trainrate_services.coordinator.turns import Turns
 
+_NO_RECORD = Failure(
+    cause="lost", message="The coordinator died, and had no record of this job. Run it again."
+)
 log = logging.getLogger(__name__)
 
 
 class Runs:
-    def __init__(self, launcher: Launcher, store: Store) -> None:
+    def __init__(self, launcher: Launcher, store: Store, *, max_nodes: int = 0) -> None:
+        """At most `max_nodes` work at once; 0 is no limit."""
         self.launcher = launcher
         self.registry = CollectorRegistry()
         self._store = store
-        self._dispatcher = Dispatcher(launcher)
+        self._turns = Turns(max_nodes)
         self._active: dict[str, LiveRun] = {}
+        self._interrupted: list[Dispatch] = []
         self._outcomes = Counter(
             "trainrate_coordinator_runs", "Runs by outcome", ("outcome",), registry=self.registry
         )
         Gauge(
             "trainrate_coordinator_active_runs", "Runs queued or at work", registry=self.registry
         ).set_function(lambda: len(self._active))
-        self._close_interrupted()
+
+    async def recover(self) -> None:
+        """Queue what an earlier coordinator left unfinished, and free its other workers."""
+        wanted: list[Part] = []
+        for run_id, was_cancelled in self._store.unfinished():
+            run = self.find(run_id).run
+            assignments = self._open_assignments(run)
+            wanted += [part for job in assignments if job.held for part in parts_of(run, job)]
+            self._interrupted.append(self._queue(run, assignments))
+            if was_cancelled:
+                self._active[run_id].cancelled.set()
+            log.info("Run %s goes on, with %d jobs left", run_id, len(assignments))
+        await self.launcher.release_leftovers(wanted)
+
+    def resume(self) -> None:
+        """Start what `recover` has queued."""
+        for dispatch in self._interrupted:
+            dispatch.live.start(dispatch.carry_out())
+        self._interrupted.clear()
+
+    async def stop(self) -> None:
+        """Runs are left for the next coordinator, or cancelled where there can be none."""
+        end = LiveRun.abandon if self._store.is_durable else LiveRun.cancel
+        await asyncio.gather(*map(end, self._active.values()))
+        await self.launcher.close()
 
     async def plan(self, request: CoordinatorServiceRunRequest) -> tuple[Run, list[Assignment]]:
         suite, nodes, notices = await as_suite(request, self.launcher)
@@ -50,13 +82,20 @@ class Runs:
             earlier = self._store.run_for_request(request.request_id)  # it may have come meanwhile
         if earlier:
             return self.find(earlier)
-        self._store.save(run, range(len(run.results)), request.request_id)
-        live = self._active[run.run_id] = LiveRun(run)
-        live.on_result = lambda index: self._store.save(run, [index])
-        live.on_finish = lambda: self._retire(run)
-        live.start(self._dispatcher.carry_out(live, assignments))
+        self._store.add(run, assignments, request.request_id)
+        dispatch = self._queue(run, assignments)
+        dispatch.live.start(dispatch.carry_out())
         log.info("Run %s accepted, with %d results to measure", run.run_id, len(run.results))
-        return live
+        await self._store.flush()
+        return dispatch.live
+
+    async def cancel(self, live: LiveRun) -> RunSummary:
+        try:
+            if live.run.state not in ENDED:
+                self._store.note_cancelled(live.run.run_id)
+        finally:  # a full disk must not keep the devices busy
+            summary = await live.cancel()
+        return summary
 
     def find(self, run_id: str) -> LiveRun:
         """The latest if `run_id` is empty."""
@@ -78,23 +117,25 @@ class Runs:
             for stored in self._store.summaries(limit, before_run_id)
         ]
 
-    async def cancel_all(self) -> None:
-        await asyncio.gather(*(live.cancel() for live in self._active.values()))
+    def _queue(self, run: Run, assignments: list[Assignment]) -> Dispatch:
+        live = self._active[run.run_id] = LiveRun(run)
+        live.on_result = lambda index: self._store.save_result(run, index)
+        live.conclude = lambda: conclude_and_judge(run, self.launcher)
+        live.on_finish = lambda: self._retire(run)
+        return Dispatch(live, assignments, self.launcher, self._store, self._turns)
 
     def _retire(self, run: Run) -> None:
-        self._store.save(run, [])
+        self._store.finish(run)
         del self._active[run.run_id]
         self._outcomes.labels(state_name(run.state)).inc()
         log.info("Run %s %s", run.run_id, state_name(run.state))
 
-    def _close_interrupted(self) -> None:
-        lost = Failure(
-            cause="lost", message="The coordinator died before this ended. Run it again."
-        )
-        for run_id in self._store.unfinished():
-            run = self.find(run_id).run
-            for result in run.results:
-                if result.state not in ENDED:
-                    fail(result, lost)
-            conclude(run)
-            self._store.save(run, range(len(run.results)))
+    def _open_assignments(self, run: Run) -> list[Assignment]:
+        """Version 1 of the store kept none, so what it left unfinished is lost."""
+        unended = {index for index, result in enumerate(run.results) if result.state not in ENDED}
+        stored = self._store.assignments(run.run_id)
+        assignments = [job for job in stored if not unended.isdisjoint(job.indices)]
+        for index in unended.difference(*(job.indices for job in assignments)):
+            fail(run.results[index], _NO_RECORD)
+            self._store.save_result(run, index)
+        return assignments

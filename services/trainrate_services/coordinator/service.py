@@ -1,7 +1,8 @@
 """`CoordinatorService`."""
 
+import resource
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from trainrate.errors import UsageError
@@ -12,6 +13,7 @@ from trainrate_services.coordinator.request import describe_workloads
 from trainrate_services.coordinator.runs import Runs
 
 DEFAULT_PAGE = 50
+_OPEN_FILES = 65536
 
 
 class CoordinatorService(rpc.CoordinatorServiceServicer):
@@ -66,7 +68,7 @@ class CoordinatorService(rpc.CoordinatorServiceServicer):
             if not request.run_id:
                 raise UsageError("Name the run to cancel in run_id.")
             live = self._runs.find(request.run_id)
-        return pb.CoordinatorServiceCancelResponse(run=await live.cancel())
+        return pb.CoordinatorServiceCancelResponse(run=await self._runs.cancel(live))
 
     async def ListRuns(
         self, request: pb.ListRunsRequest, context: RpcContext
@@ -80,8 +82,18 @@ class CoordinatorService(rpc.CoordinatorServiceServicer):
 async def serving_coordinator(runs: Runs, address: str) -> AsyncIterator[int]:
     register = partial(rpc.add_CoordinatorServiceServicer_to_server, CoordinatorService(runs))
     service = pb.DESCRIPTOR.services_by_name["CoordinatorService"]
+    _allow_a_connection_to_each_worker()
+    await runs.recover()
     async with serving(address, service, register) as port:
         try:
+            runs.resume()
             yield port
         finally:
-            await runs.cancel_all()
+            await runs.stop()
+
+
+def _allow_a_connection_to_each_worker() -> None:
+    """A process often starts with a limit of 1024 open files, which it may raise."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))

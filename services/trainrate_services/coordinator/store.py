@@ -1,17 +1,23 @@
-"""Runs and their results in SQLite, as the protobuf messages that travel on the wire."""
+"""Runs, results and open jobs in SQLite, as the protobuf messages that travel on the wire."""
 
+import asyncio
+import itertools
+import json
+import os
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from trainrate.errors import UsageError
 from trainrate.results import summarize
 from trainrate.v1.event_pb2 import RunSummary
 from trainrate.v1.result_pb2 import Result, Run
+from trainrate.v1.workload_pb2 import WorkloadServiceRunRequest
+from trainrate_services.coordinator.plan import Assignment
 
-SCHEMA_VERSION = 1
-_SCHEMA = f"""
-    BEGIN;
+#: Each leads from one version to the next.
+_MIGRATIONS = (
+    """
     CREATE TABLE runs (
         number INTEGER PRIMARY KEY,
         run_id TEXT NOT NULL UNIQUE,
@@ -26,23 +32,43 @@ _SCHEMA = f"""
         result BLOB NOT NULL,  -- Result
         PRIMARY KEY (run_id, position)
     );
-    PRAGMA user_version = {SCHEMA_VERSION};
-    COMMIT;
-"""
+    """,
+    """
+    ALTER TABLE runs ADD COLUMN cancelled INTEGER NOT NULL DEFAULT 0;
+    CREATE TABLE parts (  -- what each node does in each job of an unfinished run
+        run_id TEXT NOT NULL REFERENCES runs (run_id),
+        job INTEGER NOT NULL,  -- the first of its positions
+        part INTEGER NOT NULL,
+        workload TEXT NOT NULL,
+        positions TEXT NOT NULL,  -- in results, as a JSON list
+        request BLOB NOT NULL,  -- WorkloadServiceRunRequest
+        held INTEGER NOT NULL DEFAULT 0,
+        worker_job TEXT NOT NULL DEFAULT '',
+        rendezvous TEXT NOT NULL DEFAULT '',
+        PRIMARY KEY (run_id, job, part)
+    );
+    """,
+)
+SCHEMA_VERSION = len(_MIGRATIONS)
 
 
 class Store:
+    """What is written outlasts a kill at once, and a power cut after `flush`."""
+
     def __init__(self, path: Path | None) -> None:
         """Without a path, nothing outlives the process."""
+        self.is_durable = path is not None
+        self._log = f"{path.resolve()}-wal" if path else ""
         try:
             self._db = sqlite3.connect(path or ":memory:", timeout=1)
-            # One owner: a second coordinator would take the first one's runs for lost.
+            # One owner: a second coordinator would take over the first one's jobs.
             self._db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
             if version > SCHEMA_VERSION:
                 raise UsageError(f"{path} has format version {version}. Upgrade trainrate.")
-            if version == 0:
-                self._db.executescript(_SCHEMA)
+            steps = "".join(_MIGRATIONS[version:])
+            self._db.executescript(f"BEGIN; {steps} PRAGMA user_version={SCHEMA_VERSION}; COMMIT;")
+            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
         except sqlite3.Error as error:
             hint = "Another coordinator uses it" if "locked" in str(error) else "It is unchanged"
             raise UsageError(
@@ -52,26 +78,60 @@ class Store:
     def close(self) -> None:
         self._db.close()
 
-    def save(self, run: Run, changed: Iterable[int], request_id: str = "") -> None:
-        """Write the run itself and the results at the `changed` places, all or nothing."""
-        head = Run(**{f.name: value for f, value in run.ListFields() if f.name != "results"})
+    async def flush(self) -> None:
+        """Wait for the disk. SQLite would do so in each commit, and hold up the event loop."""
+        if self._log:
+            await asyncio.to_thread(_flush_file, self._log)
+
+    def add(self, run: Run, assignments: Iterable[Assignment], request_id: str = "") -> None:
+        parts = (
+            (run.run_id, a.indices[0], number, a.workload, json.dumps(a.indices), request)
+            for a in assignments
+            for number, request in enumerate(part.SerializeToString() for part in a.parts)
+        )
         with self._db:
             self._db.execute(
                 "INSERT INTO runs (run_id, request_id, finished, summary, run)"
-                " VALUES (?, ?, ?, ?, ?) ON CONFLICT (run_id) DO UPDATE"
-                " SET finished = excluded.finished, summary = excluded.summary, run = excluded.run",
-                (
-                    run.run_id,
-                    request_id or None,
-                    run.HasField("finished"),
-                    summarize(run).SerializeToString(),
-                    head.SerializeToString(),
-                ),
+                " VALUES (?, ?, 0, ?, ?)",
+                (run.run_id, request_id or None, *_summary_and_head(run)),
             )
+            self._write_results(run, range(len(run.results)))
             self._db.executemany(
-                "INSERT OR REPLACE INTO results VALUES (?, ?, ?)",
-                ((run.run_id, index, run.results[index].SerializeToString()) for index in changed),
+                "INSERT INTO parts (run_id, job, part, workload, positions, request)"
+                " VALUES (?, ?, ?, ?, ?, ?)",
+                parts,
             )
+
+    def hold(self, run_id: str, assignment: Assignment) -> None:
+        """The job has its nodes, and from now on may have workers."""
+        with self._db:
+            query = "UPDATE parts SET held = 1 WHERE run_id = ? AND job = ?"
+            self._db.execute(query, (run_id, assignment.indices[0]))
+
+    def note_accepted(self, run_id: str, assignment: Assignment, part: int) -> None:
+        place = (run_id, assignment.indices[0], part)
+        with self._db:
+            self._db.execute(
+                "UPDATE parts SET worker_job = ?, rendezvous = ?"
+                " WHERE run_id = ? AND job = ? AND part = ?",
+                (assignment.accepted[part], assignment.rendezvous, *place),
+            )
+
+    def note_cancelled(self, run_id: str) -> None:
+        with self._db:
+            self._db.execute("UPDATE runs SET cancelled = 1 WHERE run_id = ?", (run_id,))
+
+    def save_result(self, run: Run, index: int) -> None:
+        with self._db:
+            self._write_results(run, [index])
+
+    def finish(self, run: Run) -> None:
+        with self._db:
+            self._db.execute(
+                "UPDATE runs SET finished = 1, summary = ?, run = ? WHERE run_id = ?",
+                (*_summary_and_head(run), run.run_id),
+            )
+            self._db.execute("DELETE FROM parts WHERE run_id = ?", (run.run_id,))
 
     def load(self, run_id: str) -> Run | None:
         row = self._db.execute("SELECT run FROM runs WHERE run_id = ?", (run_id,)).fetchone()
@@ -79,21 +139,46 @@ class Store:
             return None
         run = Run.FromString(row[0])
         query = "SELECT result FROM results WHERE run_id = ? ORDER BY position"
-        run.results.extend(
-            Result.FromString(blob) for (blob,) in self._db.execute(query, (run_id,))
-        )
+        for (blob,) in self._db.execute(query, (run_id,)):
+            run.results.add().MergeFromString(blob)
         return run
+
+    def assignments(self, run_id: str) -> Iterator[Assignment]:
+        rows = self._db.execute(
+            "SELECT workload, positions, held, request, worker_job, rendezvous FROM parts"
+            " WHERE run_id = ? ORDER BY job, part",
+            (run_id,),
+        )
+        for (workload, positions, held), parts in itertools.groupby(rows, lambda row: row[:3]):
+            assignment = Assignment(workload, [], json.loads(positions), held=bool(held))
+            for number, (*_, request, worker_job, rendezvous) in enumerate(parts):
+                assignment.parts.append(WorkloadServiceRunRequest.FromString(request))
+                assignment.rendezvous = assignment.rendezvous or rendezvous
+                if worker_job:
+                    assignment.accepted[number] = worker_job
+            yield assignment
 
     def run_for_request(self, request_id: str) -> str | None:
         query = "SELECT run_id FROM runs WHERE request_id = ?"
         row = self._db.execute(query, (request_id,)).fetchone()
         return row[0] if row else None
 
-    def unfinished(self) -> list[str]:
-        return [row[0] for row in self._db.execute("SELECT run_id FROM runs WHERE NOT finished")]
+    def unfinished(self) -> list[tuple[str, bool]]:
+        """The oldest first, each with whether it was being cancelled."""
+        query = "SELECT run_id, cancelled FROM runs WHERE NOT finished ORDER BY number"
+        return [(run_id, bool(cancelled)) for run_id, cancelled in self._db.execute(query)]
+
+    def latest_results(self, limit: int) -> Iterator[Result]:
+        """Those that were written last, the oldest first."""
+        rows = self._db.execute(
+            "SELECT result FROM results WHERE rowid IN"
+            " (SELECT rowid FROM results ORDER BY rowid DESC LIMIT ?) ORDER BY rowid",
+            (limit,),
+        )
+        return (Result.FromString(blob) for (blob,) in rows)
 
     def summaries(self, limit: int, before_run_id: str = "") -> list[RunSummary]:
-        """The newest first."""
+        """The newest first. That of an unfinished run is as it was at the start."""
         rows = self._db.execute(
             "SELECT summary FROM runs"
             " WHERE :before = '' OR number < (SELECT number FROM runs WHERE run_id = :before)"
@@ -101,3 +186,22 @@ class Store:
             {"before": before_run_id, "limit": limit},
         )
         return [RunSummary.FromString(blob) for (blob,) in rows]
+
+    def _write_results(self, run: Run, indices: Iterable[int]) -> None:
+        self._db.executemany(
+            "INSERT OR REPLACE INTO results VALUES (?, ?, ?)",
+            ((run.run_id, index, run.results[index].SerializeToString()) for index in indices),
+        )
+
+
+def _summary_and_head(run: Run) -> tuple[bytes, bytes]:
+    head = Run(**{field.name: v for field, v in run.ListFields() if field.name != "results"})
+    return summarize(run).SerializeToString(), head.SerializeToString()
+
+
+def _flush_file(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

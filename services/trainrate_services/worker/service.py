@@ -1,5 +1,6 @@
 """`WorkloadService`."""
 
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -8,6 +9,7 @@ from trainrate.errors import UsageError
 from trainrate.rpc.transport import RpcContext, as_status, serving
 from trainrate.v1 import workload_pb2 as pb
 from trainrate.v1 import workload_pb2_grpc as rpc
+from trainrate.v1.event_pb2 import Event
 from trainrate_services.worker.jobs import Jobs
 
 
@@ -26,7 +28,7 @@ class WorkloadService(rpc.WorkloadServiceServicer):
     ) -> AsyncIterator[pb.WorkloadServiceRunResponse]:
         async with as_status(context):
             accepted = await self._jobs.accept(request)
-        async for event in accepted.live.events():
+        async for event in _thinned(accepted.live.events(), request.progress_interval):
             port = accepted.rendezvous_port if event.HasField("accepted") else 0
             yield pb.WorkloadServiceRunResponse(event=event, rendezvous_port=port)
 
@@ -42,7 +44,7 @@ class WorkloadService(rpc.WorkloadServiceServicer):
     ) -> AsyncIterator[pb.WorkloadServiceWatchResponse]:
         async with as_status(context):
             live = self._jobs.find(request.run_id)
-        async for event in live.events():
+        async for event in _thinned(live.events(), request.progress_interval):
             yield pb.WorkloadServiceWatchResponse(event=event)
 
     async def Cancel(
@@ -53,6 +55,17 @@ class WorkloadService(rpc.WorkloadServiceServicer):
                 raise UsageError("Name the job to cancel in run_id.")
             live = self._jobs.find(request.run_id)
         return pb.WorkloadServiceCancelResponse(run=await live.cancel())
+
+
+async def _thinned(events: AsyncIterator[Event], interval: float) -> AsyncIterator[Event]:
+    due: dict[int, float] = {}
+    async for event in events:
+        if event.HasField("progress"):
+            now = time.monotonic()
+            if now < due.get(event.progress.index, now):
+                continue
+            due[event.progress.index] = now + interval
+        yield event
 
 
 @asynccontextmanager

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import grpc
 
 from trainrate.errors import JobError, UsageError
+from trainrate.rpc.token import refusal_of_token
 from trainrate.rpc.transport import open_channel
 from trainrate.v1.workload_pb2 import DescribeRequest, DescribeResponse
 from trainrate.v1.workload_pb2_grpc import WorkloadServiceStub
@@ -50,6 +51,8 @@ class AddressLauncher(Launcher):
                 raise UsageError(error.details()) from None
             if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
                 raise JobError(error.details()) from None
+            if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+                raise Unreachable(refusal_of_token(f"The worker at {address}")) from None
             raise Unreachable(
                 f"No worker answers at {address}. Start it, or leave out the node or the "
                 f"workload. ({error.details()})"

@@ -1,0 +1,200 @@
+"""One job, from getting its workers to freeing them."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+from functools import partial
+
+from trainrate.errors import JobError
+from trainrate.results import ENDED, fail, join_ranks
+from trainrate.rpc.live import LiveRun, finishes_before
+from trainrate.rpc.transport import open_channel
+from trainrate.v1.event_pb2 import Event, Progress
+from trainrate.v1.result_pb2 import Failure, Result, Run, State
+from trainrate.v1.workload_pb2 import WorkloadServiceRunRequest
+from trainrate_services.coordinator.labels import Labels
+from trainrate_services.coordinator.launchers import Launcher, Part, Unreachable
+from trainrate_services.coordinator.pacing import gather_paced
+from trainrate_services.coordinator.plan import Assignment
+from trainrate_services.coordinator.remote_job import RemoteJob
+from trainrate_services.coordinator.store import Store
+
+# The worker enforces a job's timeout. This long after it, the worker itself is given up.
+_WORKER_GRACE_SECONDS = 120
+log = logging.getLogger(__name__)
+
+
+def parts_of(run: Run, assignment: Assignment) -> list[Part]:
+    first = assignment.indices[0]
+    seconds = run.results[first].options.timeout + _WORKER_GRACE_SECONDS
+    parts = []
+    for number, planned in enumerate(assignment.parts):
+        request = WorkloadServiceRunRequest(request_id=f"{run.run_id}/{first}/{number}")
+        request.MergeFrom(planned)
+        parts.append(Part(assignment.workload, request, seconds))
+    return parts
+
+
+class Job:
+    def __init__(
+        self,
+        live: LiveRun,
+        assignment: Assignment,
+        launcher: Launcher,
+        store: Store,
+        labels: Labels,
+        *,
+        progress_interval: float,
+    ) -> None:
+        self._live = live
+        self._assignment = assignment
+        self._launcher = launcher
+        self._store = store
+        self._labels = labels
+        self._parts = parts_of(live.run, assignment)
+        for part in self._parts:
+            part.request.progress_interval = progress_interval
+        #: Set by a cancel, and when one node of a team fails, as the others would wait for it.
+        self._stop = asyncio.Event()
+        self._may_join = asyncio.Event()
+        self._remotes: dict[int, RemoteJob] = {}
+        #: For each part, the results that its worker gave, by their place on that worker.
+        self._given: list[dict[int, Result]] = [{} for _ in self._parts]
+        #: Why workers never came or were lost.
+        self._losses: list[Failure] = []
+
+    def cancel(self) -> None:
+        self._stop.set()
+
+    async def run(self) -> None:
+        if self._live.cancelled.is_set():
+            self.cancel()
+        try:
+            self._store.hold(self._live.run.run_id, self._assignment)
+            async with AsyncExitStack() as channels:
+                await gather_paced(partial(self._obtain, channels), range(len(self._parts)))
+                if not self._stop.is_set():
+                    for _, index in self._open_places():
+                        self._live.begin(index)
+                await gather_paced(self._follow, sorted(self._remotes))
+            self._end_results()
+            await self._store.flush()  # until then, the workers hold the only safe copy
+        except Exception:
+            await gather_paced(self._release, self._parts)
+            raise
+        await gather_paced(self._release, self._parts)
+
+    async def _obtain(self, channels: AsyncExitStack, number: int) -> None:
+        part, job_id = self._parts[number], self._assignment.accepted.get(number, "")
+
+        async def obtain() -> None:
+            worker = await (self._launcher.adopt if job_id else self._launcher.start)(part)
+            channel = await channels.enter_async_context(open_channel(worker.address))
+            remote = RemoteJob(self._launcher, part, worker, channel, self._live.cancelled, job_id)
+            if not job_id:
+                await remote.connect()
+            self._remotes[number] = remote
+
+        with self._noting_loss(number):
+            if job_id:
+                await obtain()  # even after a cancel, which the worker has yet to hear of
+            elif not self._stop.is_set():
+                await finishes_before(obtain(), self._stop)
+
+    async def _follow(self, number: int) -> None:
+        remote, given, assignment = self._remotes[number], self._given[number], self._assignment
+
+        def on_event(event: Event) -> None:
+            if event.HasField("accepted"):
+                if number not in assignment.accepted:
+                    assignment.accepted[number] = event.run_id
+                    assignment.rendezvous = assignment.rendezvous or remote.rendezvous
+                    self._store.note_accepted(self._live.run.run_id, assignment, number)
+                self._may_join.set()
+            elif event.HasField("progress") and number == 0:
+                self._report(event.progress)
+            elif event.HasField("result"):
+                given[event.index] = event.result
+
+        with self._noting_loss(number):
+            if number not in assignment.accepted:
+                if number > 0:
+                    await finishes_before(self._may_join.wait(), self._stop)
+                    self._parts[number].request.team.rendezvous = assignment.rendezvous
+                if self._stop.is_set():
+                    return
+            await remote.follow(on_event, self._stop)
+            states = {result.state for result in given.values()}
+            if State.STATE_CANCELLED in states and not self._live.cancelled.is_set():
+                await self._explain_cancel(number)
+            if states != {State.STATE_SUCCEEDED}:
+                self._stop.set()
+
+    async def _explain_cancel(self, number: int) -> None:
+        """A worker that is told to stop, as in an eviction, cancels its job."""
+        was_asked = self._stop.is_set()
+        if reason := await self._launcher.why_lost(self._parts[number]):
+            raise reason
+        if not was_asked:
+            raise Unreachable("Its worker was stopped, or told to cancel it. Run it again.")
+
+    @contextmanager
+    def _noting_loss(self, number: int) -> Iterator[None]:
+        node = self._parts[number].request.node
+        try:
+            yield
+        except JobError as error:
+            failure = Failure(cause=error.cause, message=str(error))
+        except Exception as error:
+            log.exception("Run %s: the job on %s broke off", self._live.run.run_id, node)
+            failure = Failure(cause="crashed", message=f"trainrate itself failed: {error!r}")
+        else:
+            return
+        if len(self._parts) > 1:
+            failure.message = f"On {node}: {failure.message}"
+        self._losses.append(failure)
+        self._stop.set()
+
+    def _report(self, progress: Progress) -> None:
+        progress.index = self._assignment.indices[progress.index]
+        planned = self._live.run.results[progress.index]
+        progress.node, progress.device = planned.node, planned.device
+        self._live.report(progress)
+
+    def _open_places(self) -> list[tuple[int, int]]:
+        """Each result's place on the worker and in the run. A restart may find some ended."""
+        results = self._live.run.results
+        places = enumerate(self._assignment.indices)
+        return [(place, index) for place, index in places if results[index].state not in ENDED]
+
+    def _end_results(self) -> None:
+        loss = min(self._losses, key=lambda failure: failure.cause == "lost", default=None)
+        for place, index in self._open_places():
+            planned = self._live.run.results[index]
+            result = join_ranks([given.get(place) or _unstarted(planned) for given in self._given])
+            if loss and _is_due_to(result, loss, in_team=len(self._parts) > 1):
+                fail(result, loss)
+            self._labels.add(result, index)
+            self._live.end(index, result)
+
+    async def _release(self, part: Part) -> None:
+        try:
+            await self._launcher.release(part)
+        except Exception:
+            log.exception("The worker for %s could not be freed", part.request.request_id)
+
+
+def _unstarted(planned: Result) -> Result:
+    result = Result()
+    result.CopyFrom(planned)
+    result.state = State.STATE_CANCELLED
+    result.ClearField("warnings")
+    return result
+
+
+def _is_due_to(result: Result, loss: Failure, *, in_team: bool) -> bool:
+    """The other ranks of a team fail too when one is lost, but only echo that."""
+    if result.state == State.STATE_FAILED:
+        return in_team and (result.failure.cause == "lost" or loss.cause != "lost")
+    return result.state == State.STATE_CANCELLED
