@@ -15,10 +15,12 @@ from trainrate_services.coordinator.conclusion import conclude_and_judge
 from trainrate_services.coordinator.dispatch import Dispatch
 from trainrate_services.coordinator.job import parts_of
 from trainrate_services.coordinator.launchers import Launcher, Part
+from trainrate_services.coordinator.metrics import MOST_REMEMBERED, FleetMetrics
 from trainrate_services.coordinator.plan import Assignment, plan_run
 from trainrate_services.coordinator.request import as_suite
 from trainrate_services.coordinator.resume import keep_results
 from trainrate_services.coordinator.store import Store
+from trainrate_services.coordinator.targets import scrape_targets
 from trainrate_services.coordinator.turns import Turns
 
 _NO_RECORD = Failure(
@@ -32,6 +34,7 @@ class Runs:
         """At most `max_nodes` work at once; 0 is no limit."""
         self.launcher = launcher
         self.registry = CollectorRegistry()
+        self._fleet = FleetMetrics(self.registry)
         self._store = store
         self._turns = Turns(max_nodes)
         self._active: dict[str, LiveRun] = {}
@@ -45,6 +48,8 @@ class Runs:
 
     async def recover(self) -> None:
         """Queue what an earlier coordinator left unfinished, and free its other workers."""
+        for result in self._store.latest_results(MOST_REMEMBERED):
+            self._fleet.record(result)
         wanted: list[Part] = []
         for run_id, was_cancelled in self._store.unfinished():
             run = self.find(run_id).run
@@ -83,6 +88,9 @@ class Runs:
         if earlier:
             return self.find(earlier)
         self._store.add(run, assignments, request.request_id)
+        for result in run.results:
+            if result.HasField("failure"):
+                self._fleet.record(result)
         dispatch = self._queue(run, assignments)
         dispatch.live.start(dispatch.carry_out())
         log.info("Run %s accepted, with %d results to measure", run.run_id, len(run.results))
@@ -117,12 +125,21 @@ class Runs:
             for stored in self._store.summaries(limit, before_run_id)
         ]
 
+    def scrape_targets(self) -> list[dict[str, object]]:
+        """For Prometheus, which calls from another thread."""
+        runs = [live.run for live in list(self._active.values())]
+        return scrape_targets(self.launcher.standing_workers, runs)
+
     def _queue(self, run: Run, assignments: list[Assignment]) -> Dispatch:
         live = self._active[run.run_id] = LiveRun(run)
-        live.on_result = lambda index: self._store.save_result(run, index)
+        live.on_result = lambda index: self._keep(run, index)
         live.conclude = lambda: conclude_and_judge(run, self.launcher)
         live.on_finish = lambda: self._retire(run)
         return Dispatch(live, assignments, self.launcher, self._store, self._turns)
+
+    def _keep(self, run: Run, index: int) -> None:
+        self._store.save_result(run, index)
+        self._fleet.record(run.results[index])
 
     def _retire(self, run: Run) -> None:
         self._store.finish(run)
@@ -137,5 +154,6 @@ class Runs:
         assignments = [job for job in stored if not unended.isdisjoint(job.indices)]
         for index in unended.difference(*(job.indices for job in assignments)):
             fail(run.results[index], _NO_RECORD)
-            self._store.save_result(run, index)
+            run.results[index].finished.GetCurrentTime()
+            self._keep(run, index)
         return assignments

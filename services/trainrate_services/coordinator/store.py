@@ -169,13 +169,17 @@ class Store:
         return [(run_id, bool(cancelled)) for run_id, cancelled in self._db.execute(query)]
 
     def latest_results(self, limit: int) -> Iterator[Result]:
-        """Those that were written last, the oldest first."""
-        rows = self._db.execute(
-            "SELECT result FROM results WHERE rowid IN"
-            " (SELECT rowid FROM results ORDER BY rowid DESC LIMIT ?) ORDER BY rowid",
-            (limit,),
-        )
-        return (Result.FromString(blob) for (blob,) in rows)
+        """Of those that have ended, in the order in which they did."""
+        rows = self._db.execute("SELECT rowid, result FROM results ORDER BY rowid DESC")
+        results = ((Result.FromString(blob), row) for row, blob in rows)
+        ended = ((r.finished.ToNanoseconds(), row) for r, row in results if r.HasField("finished"))
+        latest = sorted(itertools.islice(ended, limit))
+        rows.close()
+        for _, row in latest:  # read again, since all of them together would be large
+            (blob,) = self._db.execute(
+                "SELECT result FROM results WHERE rowid = ?", (row,)
+            ).fetchone()
+            yield Result.FromString(blob)
 
     def summaries(self, limit: int, before_run_id: str = "") -> list[RunSummary]:
         """The newest first. That of an unfinished run is as it was at the start."""

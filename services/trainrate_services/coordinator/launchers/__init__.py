@@ -35,8 +35,6 @@ class Part:
 class Worker:
     #: Where it serves `WorkloadService`. The other nodes of a team reach it at the same host.
     address: str
-    #: HOST:PORT of its metrics, where Prometheus has no other way to find them.
-    metrics_address: str = ""
 
 
 class Launcher(Protocol):
@@ -47,6 +45,8 @@ class Launcher(Protocol):
 
     #: How long a worker may stay out of reach while `why_lost` knows no reason.
     reconnect_seconds: float = 30.0
+    #: The workers that run all the time, by workload and node.
+    standing_workers: Mapping[tuple[str, str], str] = {}
 
     async def select(self, terms: Sequence[str]) -> Nodes:
         """The nodes that `--nodes` means; see `selection.select_nodes`."""

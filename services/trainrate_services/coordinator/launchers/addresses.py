@@ -22,6 +22,7 @@ class AddressLauncher(Launcher):
     def __init__(self, entries: Sequence[str], default_node: str) -> None:
         """Each entry is `[NODE/]WORKLOAD=HOST:PORT`."""
         self._addresses: dict[tuple[str, str], str] = {}
+        self.standing_workers = self._addresses
         self.nodes: dict[str, list[str]] = {}
         for entry in entries:
             if not (match := _ENTRY.fullmatch(entry)):
