@@ -4,7 +4,7 @@ BIN := .venv/bin
 ENV := .venv/.ready
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: help bench up down test check test-e2e test-gpu generate env
+.PHONY: help bench up down images push test check test-e2e test-k8s test-gpu generate env
 
 help:  ## Show this
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' Makefile
@@ -17,6 +17,12 @@ up:  ## Start the containers. WORKLOADS="vae word_lm", DATA=dir, NO_REGISTRY=1, 
 
 down:  ## Stop the containers, and keep the results
 	@DATA= docker compose down --remove-orphans
+
+images:  ## Build the images. WORKLOADS="vae word_lm", TAG=name, NO_REGISTRY=1
+	@scripts/images
+
+push:  ## Build the images and push them to REGISTRY=host/path, for the Helm chart
+	@scripts/push
 
 test: $(ENV)  ## Run the tests that need neither Docker nor a GPU
 	$(PYTEST) --numprocesses auto --maxprocesses 8 --dist worksteal
@@ -31,6 +37,9 @@ check: $(ENV)  ## Lint, check types and layers, and check that generated files a
 
 test-e2e: $(ENV)  ## Test real containers and the wheel. Needs Docker and grpcurl
 	$(PYTEST) -m e2e
+
+test-k8s: $(ENV)  ## Test the chart on the cluster that KUBECONFIG names; see docs/kubernetes.md
+	$(PYTEST) -m k8s tests/k8s --durations 0
 
 test-gpu: $(ENV)  ## Test on this machine's GPUs; fails without one
 	$(PYTEST) -m gpu
