@@ -1,19 +1,25 @@
 """`trainrate serve`: what the containers run."""
 
 import asyncio
+import importlib.util
 import logging
 import re
 import signal
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
-from dataclasses import dataclass
+import time
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry
 
 from trainrate.errors import UsageError
 from trainrate.hardware.devices import DeviceProbe
+from trainrate.results import ENDED
 from trainrate.rpc.metrics import exporting
+from trainrate.rpc.transport import UnknownRun
 from trainrate_services.cli.lookup import find_workload
+from trainrate_services.coordinator.launchers import Launcher
 from trainrate_services.coordinator.launchers.addresses import AddressLauncher
 from trainrate_services.coordinator.launchers.local import LocalLauncher
 from trainrate_services.coordinator.runs import Runs
@@ -33,17 +39,24 @@ class Server:
     state: Path
     node: str
     data_root: Path | None
+    workers: Sequence[str]
+    kubernetes: Path | None
+    exit_when_idle: float | None
+    _stop: asyncio.Event = field(default_factory=asyncio.Event, init=False)
 
-    def run(self, service: str, workers: list[str]) -> None:
+    def run(self, service: str) -> None:
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
         if self.listen and not re.fullmatch(r".+:\d{1,5}", self.listen):
             raise UsageError(
                 f"--listen must be HOST:PORT, such as 0.0.0.0:50051, not {self.listen}."
             )
         if service == "coordinator":
-            asyncio.run(self._coordinate(workers))
-        elif workers:
-            raise UsageError("--worker is for the coordinator. Leave it out.")
+            if self.exit_when_idle is not None:
+                raise UsageError("--exit-when-idle is for a worker. Leave it out.")
+            asyncio.run(self._coordinate())
+        elif self.workers or self.kubernetes:
+            given = "--worker" if self.workers else "--kubernetes"
+            raise UsageError(f"{given} is for the coordinator. Leave it out.")
         else:
             asyncio.run(self._work(service))
 
@@ -57,14 +70,22 @@ class Server:
         )
         jobs, address = Jobs(planner), self.listen or "127.0.0.1:50051"
         name = planner.workload.name
+        if self.exit_when_idle is not None:
+            idle = asyncio.create_task(_until_idle(jobs, self.exit_when_idle))
+            idle.add_done_callback(lambda _: self._stop.set())
         await self._until_stopped(name, serving_worker(jobs, address), jobs.metrics.registry)
 
-    async def _coordinate(self, workers: list[str]) -> None:
-        launcher = (
-            AddressLauncher(workers, self.node)
-            if workers
-            else LocalLauncher(self.node, self.state, data_root=self.data_root)
-        )
+    async def _launcher(self) -> Launcher:
+        if self.kubernetes and self.workers:
+            raise UsageError("Give --kubernetes or --worker, not both.")
+        if self.kubernetes:
+            return await _kubernetes_launcher(self.kubernetes)
+        if self.workers:
+            return AddressLauncher(self.workers, self.node)
+        return LocalLauncher(self.node, self.state, data_root=self.data_root)
+
+    async def _coordinate(self) -> None:
+        launcher = await self._launcher()
         try:
             self.state.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -78,13 +99,32 @@ class Server:
     async def _until_stopped(
         self, name: str, server: AbstractAsyncContextManager[int], registry: CollectorRegistry
     ) -> None:
-        stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
         async with AsyncExitStack() as stack:
             ports = f"port {await stack.enter_async_context(server)}"
             if self.metrics_listen != "off":
                 metrics_port = stack.enter_context(exporting(self.metrics_listen, registry))
                 ports += f", metrics on port {metrics_port}"
             log.info("Serving %s on %s", name, ports)
-            await stop.wait()
+            await self._stop.wait()
+
+
+async def _kubernetes_launcher(settings: Path) -> Launcher:
+    if not importlib.util.find_spec("lightkube"):
+        raise UsageError("--kubernetes needs lightkube. Run: pip install 'trainrate[kubernetes]'")
+    from trainrate_services.coordinator.launchers.kubernetes.launcher import KubernetesLauncher
+    from trainrate_services.coordinator.launchers.kubernetes.settings import read_settings
+
+    logging.getLogger("httpx2").setLevel(logging.WARNING)  # or every call would be logged
+    return await KubernetesLauncher.connect(read_settings(settings))
+
+
+async def _until_idle(jobs: Jobs, seconds: float) -> None:
+    last_busy = time.monotonic()
+    while time.monotonic() - last_busy < seconds:
+        await asyncio.sleep(min(1, seconds))
+        with suppress(UnknownRun):
+            if jobs.find("").run.state not in ENDED:
+                last_busy = time.monotonic()
+    log.info("No job for %g s; stopping", seconds)

@@ -54,6 +54,8 @@ class Planner:
     state: Path
     #: If set, every path in a request must lie within it or within `state`.
     data_root: Path | None = None
+    #: The job will run on another machine, whose files and cores cannot be checked from here.
+    elsewhere: bool = False
 
     async def describe(self, request: DescribeRequest) -> DescribeResponse:
         response = DescribeResponse(workload=describe(self.workload), node=self.node)
@@ -98,7 +100,11 @@ class Planner:
             evaluate=options.evaluate,
             save_checkpoints=options.save_checkpoints,
         )
-        jobs = _spread(base, devices, request.cpu_sets)
+        jobs = (
+            [replace(base, devices=[device.name]) for device in devices]
+            if self.elsewhere
+            else _spread(base, devices, request.cpu_sets)
+        )
         groups = [[device.name] for device in devices]
         if request.HasField("team"):
             jobs = _form_team(jobs, request, one_process=spec.one_process(settings.params))
@@ -143,7 +149,7 @@ class Planner:
             path.is_relative_to(root.resolve()) for root in (self.data_root, self.state)
         ):
             raise UsageError(f"{name} {text!r} lies outside the data root {self.data_root}.")
-        if not os.access(path, os.R_OK):
+        if not self.elsewhere and not os.access(path, os.R_OK):
             remedy = f" Paths are relative to {self.data_root} there." if self.data_root else ""
             raise UsageError(
                 f"{name} {str(path)!r} does not exist on {self.node}, or may not be read.{remedy}"

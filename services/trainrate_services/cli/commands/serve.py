@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 from click import argument, option
 
-from trainrate_services.cli.options import PATH
+from trainrate_services.cli.options import PATH, seconds
 
 
 @click.command("serve", context_settings={"auto_envvar_prefix": "TRAINRATE"})
@@ -26,6 +26,15 @@ from trainrate_services.cli.options import PATH
     metavar="[NODE/]WORKLOAD=HOST:PORT",
     help="A running worker. With none, the coordinator starts local processes.",
 )
+@option(
+    "--kubernetes", type=PATH, metavar="FILE", help="Start workers as Jobs, with these settings."
+)
+@option(
+    "--exit-when-idle",
+    type=seconds,
+    metavar="TIME",
+    help="Stop a worker that has had no job for this long. Default: never.",
+)
 def command(
     service: str,
     listen: str,
@@ -34,6 +43,8 @@ def command(
     node: str,
     data_root: Path | None,
     workers: tuple[str, ...],
+    kubernetes: Path | None,
+    exit_when_idle: float | None,
 ) -> None:
     """Serve one workload, or the coordinator, over gRPC.
 
@@ -47,5 +58,8 @@ def command(
         state=state.expanduser().resolve(),
         node=node or socket.gethostname(),
         data_root=data_root,
+        workers=workers,
+        kubernetes=kubernetes,
+        exit_when_idle=exit_when_idle,
     )
-    server.run(service, list(workers))
+    server.run(service)

@@ -1,0 +1,1 @@
+"""Workers as Kubernetes Jobs, each started for one job. Needs the extra `kubernetes`."""

@@ -1,0 +1,121 @@
+"""Every call to the Kubernetes API. The chart's RBAC grants these and no others."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import httpx2
+from lightkube import ApiError, AsyncClient, ConfigError
+from lightkube.resources.batch_v1 import Job
+from lightkube.resources.core_v1 import ConfigMap, Event, Node, Pod
+from lightkube.types import CascadeType
+
+from trainrate.errors import UsageError
+from trainrate_services.coordinator.launchers import Unreachable
+from trainrate_services.coordinator.launchers.kubernetes.causes import Sighting
+from trainrate_services.coordinator.launchers.kubernetes.manifest import OWNER_LABEL
+from trainrate_services.coordinator.launchers.kubernetes.mirror import Mirror
+from trainrate_services.coordinator.launchers.kubernetes.settings import Settings
+
+_JOB_LABEL = "batch.kubernetes.io/job-name"
+_CALLS_AT_ONCE = 16
+_RETRY_SECONDS = 30
+log = logging.getLogger(__name__)
+
+
+class Cluster:
+    def __init__(self, settings: Settings) -> None:
+        try:
+            self._client = AsyncClient(namespace=settings.namespace)
+        except (ConfigError, OSError) as error:
+            raise UsageError(
+                f"No cluster is configured: {error}. Run this in a pod, or set KUBECONFIG."
+            ) from None
+        self._owner = settings.owner
+        self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._watches: list[asyncio.Task[None]] = []
+        own = {OWNER_LABEL: settings.owner}
+        self.nodes = Mirror(self._client, Node, {})
+        self.jobs = Mirror(self._client, Job, own)
+        #: By the name of their Job.
+        self.pods = Mirror(self._client, Pod, own, lambda meta: meta.labels.get(_JOB_LABEL, ""))
+        self.owner_uid = ""
+
+    async def connect(self) -> None:
+        mirrors: list[Mirror[Any]] = [self.nodes, self.jobs, self.pods]
+        try:
+            owner: Any = await self._client.get(ConfigMap, self._owner)
+            for mirror in mirrors:
+                await mirror.fill()
+        except httpx2.HTTPError as error:
+            raise UsageError(
+                f"The Kubernetes API cannot be used: {_explain(error)}. Install the Helm chart, "
+                "and check that this process can reach the API under the chart's account."
+            ) from None
+        self.owner_uid = owner.metadata.uid
+        self._watches = [asyncio.create_task(mirror.follow()) for mirror in mirrors]
+
+    async def close(self) -> None:
+        for watch in self._watches:
+            watch.cancel()
+        await asyncio.gather(*self._watches, return_exceptions=True)
+        await self._client.close()
+
+    def sight(self, job: str, node: str) -> Sighting:
+        return Sighting(
+            node_name=node,
+            node=self.nodes.present.get(node),
+            job=self.jobs.present.get(job),
+            pod=self.pods.present.get(job) or self.pods.departed.get(job),
+            pod_deleted=job not in self.pods.present and job in self.pods.departed,
+        )
+
+    async def create_job(self, job: Job) -> None:
+        """One that exists already is left as it is."""
+        if problem := await self._change(partial(self._client.create, job), harmless=409):
+            raise Unreachable(f"Kubernetes did not take its Job: {problem}", "unschedulable")
+
+    async def delete_job(self, name: str) -> None:
+        # By default the API would leave the Job's pod running.
+        delete = partial(self._client.delete, Job, name, cascade=CascadeType.BACKGROUND)
+        if problem := await self._change(delete, harmless=404):
+            log.warning("The Job %s is left to end by itself: %s", name, problem)
+
+    async def label_node(self, name: str, labels: dict[str, str]) -> None:
+        patch = partial(self._client.patch, Node, name, {"metadata": {"labels": labels}})
+        if problem := await self._change(patch, harmless=404):
+            log.warning("The node %s could not be labelled: %s", name, problem)
+
+    async def last_warning(self, item: Job | Pod | None) -> str:
+        """The latest Event that complains about it, if there is one."""
+        if not (item and item.metadata):
+            return ""
+        fields = {"involvedObject.uid": item.metadata.uid or "", "type": "Warning"}
+        try:
+            events = [event async for event in self._client.list(Event, fields=dict(fields))]
+        except httpx2.HTTPError:
+            return ""
+        return (events[-1].message or "") if events else ""
+
+    async def _change(self, call: Callable[[], Awaitable[object]], harmless: int) -> str:
+        """Make a call, again if the API is busy or away. Gives the problem, if one remains."""
+        deadline = time.monotonic() + _RETRY_SECONDS
+        while True:
+            try:
+                async with self._calls:
+                    await call()
+                return ""
+            except httpx2.HTTPError as error:
+                code = error.response.status_code if isinstance(error, ApiError) else 503
+                if code == harmless:
+                    return ""
+                if (code < 500 and code != 429) or time.monotonic() > deadline:
+                    return _explain(error)
+            await asyncio.sleep(1)
+
+
+def _explain(error: httpx2.HTTPError) -> str:
+    return str(error) or type(error).__name__
