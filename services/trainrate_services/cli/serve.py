@@ -6,7 +6,7 @@ import logging
 import re
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -41,6 +41,7 @@ class Server:
     data_root: Path | None
     workers: Sequence[str]
     kubernetes: Path | None
+    max_nodes: int
     exit_when_idle: float | None
     _stop: asyncio.Event = field(default_factory=asyncio.Event, init=False)
 
@@ -54,9 +55,10 @@ class Server:
             if self.exit_when_idle is not None:
                 raise UsageError("--exit-when-idle is for a worker. Leave it out.")
             asyncio.run(self._coordinate())
-        elif self.workers or self.kubernetes:
-            given = "--worker" if self.workers else "--kubernetes"
-            raise UsageError(f"{given} is for the coordinator. Leave it out.")
+        elif self.workers or self.kubernetes or self.max_nodes:
+            raise UsageError(
+                "--worker, --kubernetes and --max-nodes are for the coordinator. Leave them out."
+            )
         else:
             asyncio.run(self._work(service))
 
@@ -91,20 +93,25 @@ class Server:
         except OSError as error:
             raise UsageError(f"--state {self.state} cannot be made: {error.strerror}.") from None
         with closing(Store(self.state / "results.db")) as store:
-            runs, address = Runs(launcher, store), self.listen or "127.0.0.1:50050"
-            await self._until_stopped(
-                "coordinator", serving_coordinator(runs, address), runs.registry
-            )
+            runs = Runs(launcher, store, max_nodes=self.max_nodes)
+            server = serving_coordinator(runs, self.listen or "127.0.0.1:50050")
+            await self._until_stopped("coordinator", server, runs.registry, runs.scrape_targets)
 
     async def _until_stopped(
-        self, name: str, server: AbstractAsyncContextManager[int], registry: CollectorRegistry
+        self,
+        name: str,
+        server: AbstractAsyncContextManager[int],
+        registry: CollectorRegistry,
+        targets: Callable[[], object] | None = None,
     ) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
         async with AsyncExitStack() as stack:
             ports = f"port {await stack.enter_async_context(server)}"
             if self.metrics_listen != "off":
-                metrics_port = stack.enter_context(exporting(self.metrics_listen, registry))
+                metrics_port = stack.enter_context(
+                    exporting(self.metrics_listen, registry, targets)
+                )
                 ports += f", metrics on port {metrics_port}"
             log.info("Serving %s on %s", name, ports)
             await self._stop.wait()

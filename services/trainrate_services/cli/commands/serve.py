@@ -30,6 +30,13 @@ from trainrate_services.cli.options import PATH, seconds
     "--kubernetes", type=PATH, metavar="FILE", help="Start workers as Jobs, with these settings."
 )
 @option(
+    "--max-nodes",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Measure at most this many nodes at once. Default: all.",
+)
+@option(
     "--exit-when-idle",
     type=seconds,
     metavar="TIME",
@@ -44,6 +51,7 @@ def command(
     data_root: Path | None,
     workers: tuple[str, ...],
     kubernetes: Path | None,
+    max_nodes: int,
     exit_when_idle: float | None,
 ) -> None:
     """Serve one workload, or the coordinator, over gRPC.
@@ -60,6 +68,7 @@ def command(
         data_root=data_root,
         workers=workers,
         kubernetes=kubernetes,
+        max_nodes=max_nodes,
         exit_when_idle=exit_when_idle,
     )
     server.run(service)
