@@ -204,3 +204,37 @@ def test_any_value_in_any_field_is_read_or_is_bad_data(tmp_path_factory, data, v
         assert str(file) in str(error)
     else:
         assert np.isfinite(np.concatenate([image.boxes for image in coco.train])).all()
+
+
+def captions_of(coco):
+    return {image.path.stem: image.captions for image in coco.train + coco.held_out}
+
+
+def test_without_a_captions_file_the_largest_object_is_named_first(tmp_path):
+    coco = read_coco(write(tmp_path), captions=True)
+    assert captions_of(coco) == {"7": ["crêpe"], "5": ["crêpe cat"], "3": ["nothing"]}
+
+
+def test_captions_are_plain_words_and_reach_their_images(tmp_path):
+    written = [
+        (5, "A Cat,  asleep.\n"),
+        (404, "of another image"),
+        ("5", "Cre\u0302pes!"),
+        (7, "."),
+    ]
+    annotations = [{"image_id": id_, "caption": caption} for id_, caption in written]
+    write(tmp_path)
+    write(tmp_path, {"annotations": annotations}, "annotations/captions_train2017.json")
+    expected = {"7": ["crêpe"], "5": ["a cat asleep", "crêpes"], "3": ["nothing"]}
+    assert captions_of(read_coco(tmp_path, captions=True)) == expected
+
+
+def test_a_bad_caption_is_named_but_only_where_captions_are_used(tmp_path):
+    write(tmp_path)
+    content = {"annotations": [{"image_id": 5, "caption": None}]}
+    write(tmp_path, content, "annotations/captions_train2017.json")
+    assert contents(read_coco(tmp_path)) == EXPECTED
+    with pytest.raises(
+        BadData, match=r"captions_train2017.json: annotations\[0\]: caption is None"
+    ):
+        read_coco(tmp_path, captions=True)

@@ -15,6 +15,7 @@ from torchvision.ops import box_convert, box_iou
 from torchvision.transforms.v2.functional import resize
 
 from tests.support import parameter_count, sample, train_steps
+from trainrate.data.scenes import Scene, Scenes, load_scenes
 from trainrate.errors import BadData
 from trainrate.failures import explain
 from trainrate.training import context
@@ -29,7 +30,6 @@ from trainrate_services.workloads.ssd.boxes import (
 )
 from trainrate_services.workloads.ssd.evaluation import detect, mean_average_precision
 from trainrate_services.workloads.ssd.model import Detector, predict
-from trainrate_services.workloads.ssd.scenes import Scene, Scenes, load_scenes
 from trainrate_services.workloads.ssd.spec import Params
 
 DEFAULTS = default_boxes([38, 19, 10, 5, 3, 1])

@@ -11,9 +11,9 @@ from tests.support import parameter_count, sample, train_steps
 from trainrate.errors import BadData, UsageError
 from trainrate.spec.spec import resolve
 from trainrate.training import context
+from trainrate.training.vgg import Vgg
 from trainrate_services.workloads.style_transfer.model import (
     PerceptualLoss,
-    Vgg,
     gram,
     transformer_net,
 )

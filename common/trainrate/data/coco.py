@@ -1,9 +1,11 @@
-"""Object boxes in COCO's JSON, laid out as COCO has them or as labelling tools export them."""
+"""Boxes and captions in COCO's JSON, laid out as COCO has them or as labelling tools do."""
 
 import json
 import math
 import re
-from collections.abc import Callable
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,11 +23,13 @@ T = TypeVar("T")
 _OTHER_TASKS = ("captions", "person_keypoints", "image_info", "panoptic", "stuff")
 _SPLIT_NAME = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
 _MOST_PIXELS = 1e9
+_WORD = re.compile(r"\w+")
 
 
 @dataclass(frozen=True, slots=True)
-class CocoImage:
-    path: Path
+class Layout:
+    """What is known of an image without its pixels."""
+
     width: int
     height: int
     #: Count × 4: left, top, width and height in pixels. The count may be zero, and so may a side.
@@ -34,6 +38,13 @@ class CocoImage:
     labels: NDArray[np.int64]
     #: Whether a box surrounds a crowd, and not one object.
     crowd: NDArray[np.bool_]
+    #: One or more if they were asked for, each of lower-case words with single spaces between.
+    captions: Sequence[str]
+
+
+@dataclass(frozen=True, slots=True)
+class CocoImage(Layout):
+    path: Path
 
 
 @dataclass(frozen=True)
@@ -44,10 +55,12 @@ class Coco:
     held_out: list[CocoImage]
 
 
-def read_coco(path: Path) -> Coco:
+def read_coco(path: Path, *, captions: bool = False) -> Coco:
     """Read a dataset's folder, or one annotation file.
 
     The `val` or `test` file is held out. Where there is only one file, every tenth image is.
+    `captions` come from the captions_X.json beside instances_X.json. An image that has none there
+    is described by the names of its objects.
     """
     files = find_coco(path)
     if not files:
@@ -58,7 +71,8 @@ def read_coco(path: Path) -> Coco:
         raise BadData(files[0], "lists no categories. Export it again with its labels.")
     labels = _number_ids(files[0], "categories", [id_ for id_, _ in categories])
     classes = [name for _, name in categories]
-    train = _read_images(files[0], document, labels)
+    caption_words = [_plain_words(name) for name in classes] if captions else None
+    train = _read_images(files[0], document, labels, caption_words)
     if len(files) > 1:
         document = _read_json(files[1])
         for id_, name in _parse_list(files[1], document, "categories", _category):
@@ -68,7 +82,7 @@ def read_coco(path: Path) -> Coco:
                     f"calls category {id_} {name!r}, and {files[0].name} calls it "
                     f"{classes[labels[id_]]!r}. Export both with the same categories.",
                 )
-        return Coco(classes, train, _read_images(files[1], document, labels))
+        return Coco(classes, train, _read_images(files[1], document, labels, caption_words))
     if len(train) == 1:
         raise BadData(files[0], "lists one image. Training and holding out need at least two.")
     train, held_out = hold_out_every_tenth(train)
@@ -112,7 +126,10 @@ def _read_json(file: Path) -> object:
         raise BadData(file, "is nested too deeply to be COCO JSON. Name another file.") from None
 
 
-def _read_images(file: Path, document: object, labels: dict[int, int]) -> list[CocoImage]:
+def _read_images(
+    file: Path, document: object, labels: dict[int, int], caption_words: list[str] | None
+) -> list[CocoImage]:
+    """`caption_words` names each class in a caption; None asks for no captions."""
     entries = _parse_list(file, document, "images", _image)
     if not entries:
         raise BadData(file, "lists no images. Name another file.")
@@ -131,17 +148,48 @@ def _read_images(file: Path, document: object, labels: dict[int, int]) -> list[C
     table = table[np.argsort(table[:, 0], kind="stable")]
     groups = np.split(table, np.searchsorted(table[:, 0], np.arange(1, len(entries))))
     paths = _find_images(file, [name for _, name, _, _ in entries])
+    written = _read_captions(file) if caption_words else {}
+
+    def describe(id_: str, rows: NDArray[np.float64]) -> Sequence[str]:
+        if not caption_words:
+            return ()
+        largest_first = rows[np.argsort(-rows[:, 5] * rows[:, 6], kind="stable"), 1]
+        names = " ".join(caption_words[int(label)] for label in largest_first)
+        return written.get(id_) or [" ".join(names.split()) or "nothing"]
+
     return [
         CocoImage(
-            path,
             width,
             height,
             boxes=rows[:, 3:].astype(np.float32),
             labels=rows[:, 1].astype(np.int64),
             crowd=rows[:, 2].astype(np.bool_),
+            captions=describe(id_, rows),
+            path=path,
         )
-        for path, (_, _, width, height), rows in zip(paths, entries, groups, strict=True)
+        for path, (id_, _, width, height), rows in zip(paths, entries, groups, strict=True)
     ]
+
+
+def _read_captions(boxes_file: Path) -> dict[str, list[str]]:
+    """By image id. Those of other images do no harm, as the boxes may be of a subset."""
+
+    def caption(entry: dict[str, Any]) -> tuple[str, str]:
+        if not isinstance(text := entry["caption"], str):
+            raise ValueError(f"caption is {text!r}, not text")
+        return _image_id(entry["image_id"]), _plain_words(text)
+
+    file = boxes_file.with_name(boxes_file.name.replace("instances", "captions", 1))
+    captions = defaultdict(list)
+    if file != boxes_file and file.is_file():
+        for id_, text in _parse_list(file, _read_json(file), "annotations", caption):
+            if text:
+                captions[id_].append(text)
+    return captions
+
+
+def _plain_words(text: str) -> str:
+    return " ".join(_WORD.findall(unicodedata.normalize("NFC", text).lower()))
 
 
 def _find_images(file: Path, names: list[str]) -> list[Path]:
@@ -176,7 +224,7 @@ def _parse_list(
     """COCO's files are one long line, so a bad entry is named by its place in its list."""
     entries = document.get(key) if isinstance(document, dict) else None
     if not isinstance(entries, list):
-        raise BadData(file, f'has no list of "{key}". Name a COCO file of object boxes.')
+        raise BadData(file, f'has no list of "{key}". Name a file in COCO\'s format.')
     parsed = []
     for index, entry in enumerate(entries):
         try:

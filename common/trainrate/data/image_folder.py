@@ -30,6 +30,11 @@ def read_image_folder(path: Path) -> ImageFolder:
     files = [file for file in list_files(path) if file.suffix.lower() in IMAGE_SUFFIXES]
     if not files:
         raise BadData(path, f"holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")
+    return sort_into_classes(path, files, "image")
+
+
+def sort_into_classes(path: Path, files: list[Path], kind: str) -> ImageFolder:
+    """The same for any `files` below `path`. `kind` is the word for one of them."""
     roots = _split_folders(path, files) or [path if path.is_dir() else path.parent]
     splits = [_name_classes(root, files) for root in roots]
     classes = sorted({name for split in splits for _, name in split})
@@ -38,7 +43,7 @@ def read_image_folder(path: Path) -> ImageFolder:
     if rest:
         return ImageFolder(classes, train, rest[0])
     if len(train) == 1:
-        raise BadData(path, "holds one image. Training and holding out need at least two.")
+        raise BadData(path, f"holds one {kind}. Training and holding out need at least two.")
     train, held_out = hold_out_every_tenth(train)
     return ImageFolder(classes, train, held_out)
 

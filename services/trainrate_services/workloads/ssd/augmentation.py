@@ -13,7 +13,7 @@ from torch.utils.data import Dataset, default_collate
 from torchvision.ops import box_convert, box_iou
 from torchvision.transforms.v2.functional import resize
 
-from .scenes import Scenes
+from trainrate.data.scenes import Scenes
 
 #: A crop must overlap some object by one of these, chosen at random.
 LEAST_OVERLAPS = torch.tensor([0, 0.1, 0.3, 0.5, 0.7, 0.9])

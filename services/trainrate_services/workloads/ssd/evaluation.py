@@ -12,8 +12,9 @@ from torch import Tensor
 from torchvision.ops import batched_nms, box_convert
 from torchvision.transforms.v2.functional import resize
 
+from trainrate.data.scenes import Scene, Scenes
+
 from .boxes import decode
-from .scenes import Scene, Scenes
 
 CANDIDATES = 1000
 SUPPRESSING_OVERLAP = 0.5

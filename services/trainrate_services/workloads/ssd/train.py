@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from trainrate.data.scenes import load_scenes
 from trainrate.training import Context, Step
 from trainrate.training.networks import fastest_layout, momentum_sgd
 
@@ -9,7 +10,6 @@ from .boxes import default_boxes, match, multibox_loss
 # This needs pycocotools, whose absence should stop a run before it trains and not after.
 from .evaluation import mean_average_precision
 from .model import Detector
-from .scenes import load_scenes
 from .spec import Params
 
 MOMENTUM = 0.9

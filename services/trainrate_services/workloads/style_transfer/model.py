@@ -1,21 +1,14 @@
 """The network that paints, and the frozen VGG-16 that judges its work."""
 
 import math
-from collections.abc import Mapping
-from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from trainrate.data.files import open_bytes
-from trainrate.errors import BadData
+from trainrate.training.vgg import Vgg
 
-#: The widths of VGG-16's convolutions up to relu4_3. A pooling layer lies between the stages.
-VGG_STAGES = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512))
 CONTENT_STAGE = 1
-IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Conv2d:
@@ -57,56 +50,6 @@ def transformer_net() -> nn.Module:
     )
 
 
-class Vgg(nn.Module):
-    """Frozen, and with its weights named as torchvision names them."""
-
-    mean: Tensor
-    deviation: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.features = nn.Sequential()
-        self.stage_ends: list[int] = []
-        inputs = 3
-        for widths in VGG_STAGES:
-            if self.stage_ends:
-                self.features.append(nn.MaxPool2d(2))
-            for width in widths:
-                step = nn.Conv2d(inputs, width, 3, padding=1)
-                # With torch's default the signal fades, and a random VGG's last stages see nothing.
-                nn.init.kaiming_uniform_(step.weight, nonlinearity="relu")
-                self.features.extend([step, nn.ReLU(inplace=True)])
-                inputs = width
-            self.stage_ends.append(len(self.features) - 1)
-        for name, values in (("mean", IMAGENET_MEAN), ("deviation", IMAGENET_DEVIATION)):
-            self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
-        self.requires_grad_(False)
-
-    def forward(self, images: Tensor, stages: int = len(VGG_STAGES)) -> list[Tensor]:
-        """The features at the end of each of the first `stages` stages."""
-        features = (images - self.mean) / self.deviation
-        found = []
-        for index, step in enumerate(self.features):
-            features = step(features)
-            if index in self.stage_ends:
-                found.append(features)
-                if len(found) == stages:
-                    break
-        return found
-
-    def load(self, path: Path) -> None:
-        weights = read_weights(path)
-        for name, parameter in self.named_parameters():
-            tensor = weights.get(name)
-            if not isinstance(tensor, Tensor) or tensor.shape != parameter.shape:
-                raise BadData(
-                    path,
-                    f"has no {name} of shape {list(parameter.shape)}. "
-                    "Use the weights of torchvision's vgg16, without batch normalisation.",
-                )
-            parameter.copy_(tensor)
-
-
 class PerceptualLoss(nn.Module):
     def __init__(self, vgg: Vgg, style: Tensor) -> None:
         super().__init__()
@@ -131,21 +74,3 @@ def gram(features: Tensor) -> Tensor:
     # Dividing before the product keeps its sums within the range of fp16.
     rows = features.flatten(2) / math.sqrt(math.prod(features.shape[1:]))
     return rows @ rows.mT
-
-
-def read_weights(path: Path) -> Mapping[str, object]:
-    """A safetensors file, or a torch file of nothing but tensors: no code in it can run."""
-    with open_bytes(path, unpack=False) as stream:
-        # Safetensors begins with the length of its header in eight bytes, then that JSON object.
-        is_safetensors = stream.read(9).endswith(b"\0{")
-    try:
-        weights = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
-    except Exception:  # torch's reader meets a damaged file with errors of any kind
-        weights = None
-    if not isinstance(weights, dict):
-        raise BadData(
-            path,
-            "is damaged, or holds more than named tensors. "
-            "Use a safetensors file or a saved state_dict().",
-        )
-    return weights

@@ -7,8 +7,9 @@ from trainrate.data.images import read_image
 from trainrate.data.photos import load_photos, save_grid, square, synthetic_photos
 from trainrate.training import Context, Step
 from trainrate.training.networks import fastest_layout
+from trainrate.training.vgg import Vgg
 
-from .model import PerceptualLoss, Vgg, transformer_net
+from .model import PerceptualLoss, transformer_net
 from .spec import Params
 
 GRID_IMAGES = 8

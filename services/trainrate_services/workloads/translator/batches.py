@@ -14,6 +14,7 @@ from torch import Tensor
 
 from trainrate.data.parallel_text import read_parallel_text
 from trainrate.data.text import END_OF_LINE, Corpus, Tokens, number_words, zipf_words
+from trainrate.training.sequences import Sentences
 
 from .spec import Params
 
@@ -68,21 +69,6 @@ class Batch(NamedTuple):
     #: The flat places of `earlier` that are not padding, and the word to predict at each.
     scored: Tensor
     targets: Tensor
-
-
-class Sentences:
-    def __init__(self, tokens: Tokens, max_length: int) -> None:
-        ends = np.flatnonzero(tokens == END_OF_LINE) + 1
-        self.tokens = tokens
-        self.starts = np.append(0, ends[:-1])
-        self.lengths = np.minimum(ends - self.starts, max_length)
-
-    def pad(self, rows: NDArray[np.int64]) -> tuple[Tokens, NDArray[np.bool_]]:
-        lengths = self.lengths[rows, None]
-        places = np.arange(lengths.max())
-        real = places < lengths
-        tokens = self.tokens.take(self.starts[rows, None] + places, mode="clip")
-        return np.where(real, tokens, END_OF_LINE), real
 
 
 class Pairs:
