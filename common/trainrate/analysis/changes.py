@@ -1,0 +1,49 @@
+"""What differs between the machines of two runs: hardware, driver, libraries and settings."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from trainrate.analysis.findings import counted, listing
+from trainrate.analysis.measurements import Measured
+from trainrate.analysis.work import Difference
+
+_SOFTWARE = ("driver", "cuda", "rocm", "torch", "python", "trainrate", "platform", "threads")
+_HARDWARE = ("nodes", "device model", "device count", "device UUIDs", "power limit")
+
+
+def changes(base: Sequence[Measured], new: Sequence[Measured]) -> list[Difference]:
+    # Only shared work, since workloads may have libraries and settings of their own.
+    shared = {m.name for m in base} & {m.name for m in new}
+    before, after = (_facts([m for m in own if m.name in shared] or own) for own in (base, new))
+    if before["nodes"] != after["nodes"] or before["device model"] != after["device model"]:
+        before["device UUIDs"] = after["device UUIDs"]
+    found = []
+    for what in dict.fromkeys([*_HARDWARE, *_SOFTWARE, *sorted(before.keys() | after.keys())]):
+        first, second = before[what], after[what]
+        if first != second and base and new:
+            if what == "device UUIDs":
+                first, second = first - second, second - first
+            spelled = (listing(sorted(values), 4) or "none" for values in (first, second))
+            found.append(Difference(what, *spelled))
+    return found
+
+
+def _facts(measurements: Sequence[Measured]) -> defaultdict[str, set[str]]:
+    facts: defaultdict[str, set[str]] = defaultdict(set)
+    for measured in measurements:
+        place, result = measured.place, measured.results[0]
+        own = {name: getattr(result.software, name) for name in _SOFTWARE}
+        for what, value in {**result.software.environment, **own}.items():
+            if value:
+                facts[what].add(str(value))
+        facts["nodes"].update(place.node.split(","))
+        facts["device model"].add(place.model or "unknown")
+        facts["device UUIDs"].update(filter(None, place.uuid.split(",")))
+        facts["power limit"].update(
+            f"{device.power_limit_watts:.0f} W"
+            for device in result.telemetry.devices
+            if device.power_limit_watts
+        )
+    if singles := {(m.place.node, m.place.device) for m in measurements if m.place.size == 1}:
+        facts["device count"].add(counted(len(singles), "device"))
+    return facts

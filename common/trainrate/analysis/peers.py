@@ -1,0 +1,131 @@
+"""Which of some equals, devices or nodes, lag behind the others.
+
+A table has a row for each of them and a column for each workload, with NaN where nothing was
+measured. Every number is the logarithm of a rate or of a ratio, so -0.03 is about 3% slower.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+Table = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+#: Healthy devices can be 15% slower on one workload, so fewer than this clear nobody.
+FEWEST_WORKLOADS = 3
+#: The chance that noise alone accuses any row of a table.
+_FALSE_ALARMS = 0.01
+# However alike the rates, no one workload decides.
+_LEAST_NOISE = 0.004
+# With fewer rows, the spread among them would be the suspect's own gap.
+_FEWEST_FOR_NOISE = 4
+_FEWEST_FOR_SPREAD = 24
+# This far behind on most workloads is slow, however uneven the fleet.
+_HIGHEST_BAR = 0.1
+# What must be ruled out for a row to be cleared, in limits.
+_RULED_OUT = 2.5
+_FAR = -np.log(0.9)
+_BEYOND_DOUBT = -np.log(0.7)
+MAD_TO_DEVIATION = 1.4826
+#: The standard error of a median, in those of a mean.
+MEDIAN_ERROR = 1.2533
+
+
+@dataclass(frozen=True)
+class Standing:
+    #: On how many workloads it has a peer.
+    compared: int
+    #: Its typical gap; if it is slow on a part of the workloads only, its gap on those.
+    gap: float
+    slow: bool
+    #: Shown not to be slow.
+    cleared: bool
+    #: So far ahead that the others may be the slow ones.
+    ahead: bool
+    #: If it is slow, the columns that show it; otherwise those on which it is far behind.
+    columns: list[int]
+
+
+def peer_gaps(levels: Table) -> Table:
+    """Each level less the median of the others in its column."""
+    order = np.argsort(levels, axis=0)
+    ranked, ranks = np.take_along_axis(levels, order, 0), np.argsort(order, axis=0)
+    peers = np.isfinite(levels).sum(0) - 1
+    middle = [
+        np.take_along_axis(ranked, np.clip(at + (at >= ranks), 0, len(levels) - 1), 0)
+        for at in ((peers - 1) // 2, peers // 2)
+    ]
+    return np.where(peers > 0, levels - (middle[0] + middle[1]) / 2, np.nan)
+
+
+def weighted_median(values: Table, weights: Table) -> Table:
+    """Along the last axis, leaving out NaN."""
+    order = np.argsort(values, axis=-1)
+    ranked = np.take_along_axis(values, order, -1)
+    reached = np.take_along_axis(np.where(np.isnan(values), 0, weights), order, -1).cumsum(-1)
+    half = reached[..., -1:] / 2
+    lower, upper = (
+        np.take_along_axis(ranked, past.argmax(-1)[..., None], -1)[..., 0]
+        for past in (reached >= half * (1 - 1e-9), reached > half * (1 + 1e-9))
+    )
+    return (lower + upper) / 2
+
+
+def median(values: Table) -> Table:
+    return weighted_median(values, np.ones_like(values))
+
+
+def rank(gaps: Table, errors: Table, probes: Flags, limits: Table) -> list[Standing]:
+    """`limits` holds, for each row, the gap that healthy hardware stays within."""
+    compared = np.isfinite(gaps).sum(1)
+    noise = _noise(gaps, errors, compared)
+    weights = np.where(np.isfinite(gaps), 1 / noise, 0)
+    typical = weighted_median(gaps, weights)
+    error = MEDIAN_ERROR / np.sqrt(np.maximum((weights**2).sum(1), 1e-9))
+    sigmas = -ndtri(_FALSE_ALARMS / len(gaps))
+    significant = gaps < -sigmas * noise
+
+    bar = np.where(compared < FEWEST_WORKLOADS, _RULED_OUT * limits, limits)
+    if (compared > 0).sum() >= _FEWEST_FOR_SPREAD:
+        bar = np.maximum(bar, min(sigmas * _deviation(typical), _HIGHEST_BAR))
+    behind = gaps < -np.maximum(bar[:, None] / 2, noise)
+    on_most = (
+        (typical < -np.maximum(bar, sigmas * error))
+        & (behind.sum(1) >= 2)
+        & ((weights * (gaps < 0)).sum(1) >= 0.75 * weights.sum(1))
+    )
+    # A slow device does not slow the workloads that wait for the host.
+    well_behind = significant & ~probes & (gaps < -_RULED_OUT * bar[:, None])
+    on_many = well_behind.sum(1) >= np.maximum(FEWEST_WORKLOADS, compared / 3)
+    hopeless = (gaps < -_BEYOND_DOUBT) & (gaps < -sigmas * errors)
+    on_all = (compared > 0) & ((hopeless & significant).sum(1) == compared)
+    throughout = on_most | on_all
+    slow = throughout | on_many
+
+    far = (significant & (gaps < -_FAR)) | (hopeless & probes)
+    worrying = ((far & ~probes).sum(1) >= 2) | (hopeless & far & ~probes).any(1)
+    enough = compared >= FEWEST_WORKLOADS
+    cleared = enough & ~slow & ~worrying & (typical - 2 * error > -_RULED_OUT * limits)
+    ahead = enough & (typical - sigmas * error > _RULED_OUT * bar)
+    gap = np.where(on_many & ~throughout, median(np.where(well_behind, gaps, np.nan)), typical)
+    shown = np.where(throughout[:, None], behind, np.where(on_many[:, None], well_behind, far))
+    columns = (np.flatnonzero(row).tolist() for row in shown)
+    fields = (array.tolist() for array in (compared, gap, slow, cleared, ahead))
+    return list(map(Standing, *fields, columns))
+
+
+def _noise(gaps: Table, errors: Table, compared: NDArray[np.int_]) -> Table:
+    """The standard deviation that each gap would have on healthy hardware."""
+    enough = (compared >= FEWEST_WORKLOADS)[:, None]
+    unexplained = np.abs(gaps - np.where(enough, median(gaps)[:, None], 0))
+    crowded = np.isfinite(gaps).sum(0) >= _FEWEST_FOR_NOISE
+    by_workload = np.where(crowded, median(unexplained.T), 0)
+    pooled = np.nan_to_num(median(np.where(enough, unexplained, np.nan).ravel()))
+    spread = MAD_TO_DEVIATION * np.maximum(by_workload, pooled)
+    return np.maximum(np.maximum(spread, _LEAST_NOISE), np.nan_to_num(errors))
+
+
+def _deviation(values: Table) -> float:
+    return float(MAD_TO_DEVIATION * median(np.abs(values - median(values))))

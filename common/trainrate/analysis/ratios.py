@@ -1,0 +1,149 @@
+"""The ratio of two rates, and how much of it may be noise."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import zip_longest
+from typing import Literal
+
+from scipy.special import ndtri, stdtrit
+
+from trainrate.analysis.measurements import NORMAL_95, Measured
+from trainrate.analysis.peers import MAD_TO_DEVIATION, MEDIAN_ERROR
+
+#: The standard deviation of the ratio of two runs of unchanged work. On A100s it is 0.7%, with
+#: tails so heavy that a 95% interval needs 1%.
+RUN_TO_RUN_NOISE = 0.01
+#: An interval that holds 1 means "the same" only if it lies within this share of it.
+SAME_WITHIN = 0.05
+# A factor of 20,000, which says nothing, but does not overflow.
+_WIDEST_MARGIN = 10
+
+Verdict = Literal["faster", "slower", "same", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Level:
+    """One side of a ratio: the logarithm of the geometric mean over its devices and repeats."""
+
+    log: float
+    repeats: int
+    #: Of a single repeat, from their spread.
+    variance: float
+    #: The standard error that the noise within the jobs gives.
+    error: float
+
+    @classmethod
+    def of(cls, group: Sequence[Measured]) -> "Level":
+        # The devices of a run share its good or bad luck, so only repeats are independent.
+        rounds = [
+            [gap for gap in gaps if gap is not None]
+            for gaps in zip_longest(*([log - m.log for log in m.logs] for m in group))
+        ]
+        squares = sum((sum(gaps) / len(gaps)) ** 2 for gaps in rounds)
+        return cls(
+            log=sum(measured.log for measured in group) / len(group),
+            repeats=len(rounds),
+            variance=squares / max(1, len(rounds) - 1),
+            error=math.hypot(*(measured.error for measured in group)) / len(group),
+        )
+
+
+@dataclass(frozen=True)
+class Ratio:
+    log: float
+    #: The part of the 95% margin that is due to noise between runs, which workloads share.
+    between: float
+    #: The part that is due to noise within jobs, which they do not.
+    within: float
+
+    @classmethod
+    def of(cls, base: Level, new: Level, noise: float) -> "Ratio":
+        log = new.log - base.log
+        repeated = [side for side in (base, new) if side.repeats > 1]
+        errors = [side.error for side in (base, new) if side.repeats == 1]
+        within = NORMAL_95 * math.hypot(*errors)
+        # Repeats that agree by luck must not give an interval of no width.
+        floor = NORMAL_95 * noise * math.sqrt((1 / base.repeats + 1 / new.repeats) / 2)
+        if not repeated:
+            return cls(log, floor, within)
+        # A side that ran once is taken to be as noisy as the other.
+        freedom = sum(side.repeats - 1 for side in repeated)
+        variance = sum(side.variance * (side.repeats - 1) for side in repeated) / freedom
+        spread = _student_95(freedom) * math.sqrt(variance * (1 / base.repeats + 1 / new.repeats))
+        return cls(log, max(floor, spread), within)
+
+    @classmethod
+    def mean(cls, ratios: Sequence["Ratio"], weights: Sequence[float]) -> "Ratio":
+        total = sum(weights)
+        shares = [weight / total if total else 1 / len(ratios) for weight in weights]
+        pairs = list(zip(ratios, shares, strict=True))
+        return cls(
+            sum(ratio.log * share for ratio, share in pairs),
+            sum(ratio.between * share for ratio, share in pairs),
+            math.hypot(*(ratio.within * share for ratio, share in pairs)),
+        )
+
+    @classmethod
+    def median(cls, ratios: Sequence["Ratio"]) -> "Ratio":
+        """Which one odd workload among three cannot move."""
+        within = statistics.median(ratio.within for ratio in ratios)
+        return cls(
+            statistics.median(ratio.log for ratio in ratios),
+            statistics.median(ratio.between for ratio in ratios),
+            within * min(1, MEDIAN_ERROR / math.sqrt(len(ratios))),
+        )
+
+    def widened_by(self, parts: Sequence["Ratio"]) -> "Ratio":
+        """Where the devices' own ratios scatter, their mean is no surer than that allows."""
+        if len(parts) < 3:
+            return self
+        middle = statistics.median(part.log for part in parts)
+        scatter = MAD_TO_DEVIATION * statistics.median(abs(part.log - middle) for part in parts)
+        return replace(self, within=max(self.within, NORMAL_95 * scatter / math.sqrt(len(parts))))
+
+    @property
+    def value(self) -> float:
+        return math.exp(self.log)
+
+    @property
+    def low(self) -> float:
+        return math.exp(self.log - self._margin)
+
+    @property
+    def high(self) -> float:
+        return math.exp(self.log + self._margin)
+
+    @property
+    def _margin(self) -> float:
+        return min(math.hypot(self.between, self.within), _WIDEST_MARGIN)
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.low > 1:
+            return "faster"
+        if self.high < 1:
+            return "slower"
+        narrow = self.low >= 1 - SAME_WITHIN and self.high <= 1 / (1 - SAME_WITHIN)
+        return "same" if narrow else "inconclusive"
+
+    def falls_below(self, limit: float, among: int) -> bool:
+        """Slower by more than the limit, and by more than the unluckiest of `among` would be."""
+        margin = math.hypot(self.between * _widening(among), self.within)
+        return self.value < 1 - limit and self.log < -margin
+
+    def may_fall_below(self, limit: float) -> bool:
+        """Slower by more than the limit, or so uncertain that it might be by twice that."""
+        return self.value < 1 - limit or self.low < 1 - 2 * limit
+
+
+@cache
+def _student_95(freedom: int) -> float:
+    return float(stdtrit(freedom, 0.975))
+
+
+@cache
+def _widening(among: int) -> float:
+    return max(1, float(-ndtri(0.025 / among)) / NORMAL_95)

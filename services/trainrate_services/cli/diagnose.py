@@ -1,0 +1,74 @@
+"""`trainrate diagnose`."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+
+from trainrate.analysis.diagnose import Diagnosis, diagnose
+from trainrate.analysis.faults import FailedJob
+from trainrate.analysis.findings import EXIT_STATUS, Finding, counted, listing, whereabouts
+from trainrate.analysis.measurements import grouped
+from trainrate.analysis.speed import Lag
+from trainrate_services.cli.findings import notes_of, print_document, print_section, print_verdict
+from trainrate_services.cli.sources import load_sources
+from trainrate_services.cli.tables import make_console
+
+_DETAIL_LENGTH = 300
+
+
+def show_diagnosis(paths: Sequence[str], *, target: str, as_json: bool) -> int:
+    """Returns the exit status."""
+    sources = load_sources(list(dict.fromkeys(paths)), target)
+    diagnosis = diagnose(sources)
+    if as_json:
+        print_document(diagnosis.document(), sources)
+    else:
+        console = make_console()
+        _print_findings(console, diagnosis)
+        print_section(console, "Notes", notes_of(sources))
+        print_verdict(console, diagnosis.verdict, diagnosis.summary)
+    return EXIT_STATUS[diagnosis.verdict]
+
+
+def _print_findings(console: Console, diagnosis: Diagnosis) -> None:
+    speed = diagnosis.speed
+    models = listing(f"{n:,} × {model or 'unnamed'}" for model, n in diagnosis.models.items())
+    scope = f"{counted(diagnosis.jobs, 'job')} on {counted(len(diagnosis.nodes), 'node')}"
+    print_section(console, "Examined", [f"{scope}: {models}" if models else scope])
+    print_section(console, "Wrong results", _messages(diagnosis.wrong_devices))
+    print_section(console, "Memory errors", _messages(diagnosis.memory_errors))
+    print_section(console, "Slow nodes", map(_slow, speed.slow_nodes))
+    alone = (lag for lag in speed.slow_devices if not lag.whole_node)
+    print_section(console, "Slow devices", map(_slow, alone))
+    print_section(console, "Failed probes", _messages(speed.failed_probes))
+    by_cause = grouped(diagnosis.failures, lambda job: job.cause)
+    for cause, count in diagnosis.causes.items():
+        print_section(console, f"{cause}: {counted(count, 'job')}", _failures(by_cause[cause]))
+    print_section(
+        console, "Missing work or too little evidence", _messages(diagnosis.open_questions)
+    )
+    print_section(console, "Remarks", _messages(speed.remarks))
+
+
+def _messages(findings: Sequence[Finding]) -> list[str]:
+    return [finding.message for finding in findings]
+
+
+def _slow(lag: Lag) -> str:
+    unknown = "" if lag.likely_cause else " Its telemetry shows no cause."
+    return f"{lag.message}{unknown}\nSlower on {listing(lag.workloads, 12)}."
+
+
+def _failures(jobs: list[FailedJob]) -> Iterator[str]:
+    """Each workload once, with the log of its first failure."""
+    for name, same in grouped(jobs, lambda job: job.name).items():
+        places = listing((whereabouts(job.node, job.device) for job in same), 4)
+        first = same[0]
+        lines = [f"| {line}" for line in first.log]
+        if not any(first.detail in line for line in lines):
+            lines.insert(0, first.detail)
+        yield "\n".join([f"{name} on {places}", *(_cut(line) for line in lines if line)])
+
+
+def _cut(line: str) -> str:
+    return line if len(line) <= _DETAIL_LENGTH else f"{line[:_DETAIL_LENGTH]}…"

@@ -1,0 +1,51 @@
+"""Prints findings and verdicts, for `compare`, `diagnose` and `run --baseline`."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console
+
+from trainrate.analysis.source import Source
+
+STYLES = {
+    **dict.fromkeys(("pass", "faster"), "green"),
+    **dict.fromkeys(("fail", "failed", "slower"), "red"),
+    **dict.fromkeys(("inconclusive", "missing", "different_work"), "yellow"),
+}
+MOST_LINES = 30
+_CONTROLS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: str) -> str:
+    """A name or a log must not steer the terminal."""
+    return _CONTROLS.sub(" ", text)
+
+
+def print_section(console: Console, title: str, entries: Iterable[str]) -> None:
+    if not (lines := list(entries)):
+        return
+    console.print(f"\n{plain(title)}", style="bold", soft_wrap=True)
+    for entry in lines[:MOST_LINES]:
+        console.print(plain(f"  {entry}").replace("\n", "\n    "), soft_wrap=True)
+    if lines[MOST_LINES:]:
+        console.print(f"  and {len(lines) - MOST_LINES:,} more, which --json lists.")
+
+
+def print_verdict(console: Console, verdict: str, words: str) -> None:
+    text = plain(f"\n{verdict.upper()}: {words}")
+    console.print(text, style=f"bold {STYLES[verdict]}", soft_wrap=True)
+
+
+def notes_of(sources: Sequence[Source]) -> list[str]:
+    """What the readers had to say."""
+    notes = [f"{source.label}: {note}" for source in sources for note in source.notes]
+    for source in sources:
+        for tool in sorted({result.origin for result in source.run.results} - {""}):
+            notes.append(f"{source.label}: measured by the training loops of {tool}.")
+    return notes
+
+
+def print_document(document: dict[str, Any], sources: Sequence[Source]) -> None:
+    print(json.dumps(document | {"notes": notes_of(sources)}, indent=2))
