@@ -1,5 +1,6 @@
 """Folders of images: ImageFolder trees, BSDS500, or any heap of photos."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,6 +46,28 @@ def sort_into_classes(path: Path, files: list[Path], kind: str) -> ImageFolder:
     if len(train) == 1:
         raise BadData(path, f"holds one {kind}. Training and holding out need at least two.")
     train, held_out = hold_out_every_tenth(train)
+    return ImageFolder(classes, train, held_out)
+
+
+def read_classes(path: Path, warn: Callable[[str], None]) -> ImageFolder:
+    """Leave out what has no label to learn, such as a test split without class folders."""
+    folder = read_image_folder(path)
+    labels = sorted({label for _, label in folder.train if folder.classes[label]})
+    classes = [folder.classes[label] for label in labels]
+    if len(classes) == 1 and (path / classes[0]).is_dir():  # an archive's outer folder
+        return read_classes(path / classes[0], warn)
+    if len(classes) < 2:
+        raise BadData(path, "has fewer than two classes. Put each class's images in a folder.")
+    numbers = {label: number for number, label in enumerate(labels)}
+
+    def labelled(samples: list[Sample]) -> list[Sample]:
+        return [(file, numbers[label]) for file, label in samples if label in numbers]
+
+    train, held_out = labelled(folder.train), labelled(folder.held_out)
+    if unused := len(folder.train) + len(folder.held_out) - len(train) - len(held_out):
+        warn(f"Images outside the folders of the training classes were left out: {unused}.")
+    if not held_out:
+        train, held_out = hold_out_every_tenth(train)
     return ImageFolder(classes, train, held_out)
 
 

@@ -25,3 +25,12 @@ def class_images(
         smooth = F.interpolate(patterns[some_labels] + variation / 2, size, mode="bicubic")
         some_images.copy_(torch.sigmoid(2 * smooth) * 255)
     return images, labels
+
+
+def class_image_splits(
+    train: int, held_out: int, *, size: int, channels: int = 3, seed: int = 0
+) -> list[tuple[Tensor, Tensor]]:
+    """Images and labels of the same ten classes: those to train on, then those held out."""
+    drawn = class_images(train + held_out, size=size, channels=channels, seed=seed)
+    images, labels = (tensor.split([train, held_out]) for tensor in drawn)
+    return list(zip(images, labels, strict=True))

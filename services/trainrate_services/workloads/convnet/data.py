@@ -14,9 +14,8 @@ from trainrate.data.cifar import is_cifar_batch, read_cifar
 from trainrate.data.crops import Crops, Normalise
 from trainrate.data.files import list_files
 from trainrate.data.idx import LabelledImages, is_idx_images, read_idx
-from trainrate.data.image_folder import ImageFolder, Sample, read_image_folder
-from trainrate.data.splits import hold_out_every_tenth
-from trainrate.training import BadData, Context
+from trainrate.data.image_folder import ImageFolder, read_classes
+from trainrate.training import Context
 from trainrate.training.generated_photos import generated_photos
 
 from .spec import SMALL_NETWORKS, Params
@@ -58,28 +57,6 @@ def read_data(path: Path, params: Params, ctx: Context) -> Data:
         return from_arrays(*read_cifar(path), params, ctx, augment=True)
     folder = read_classes(path, ctx.warn)
     return from_files(folder, len(folder.classes), params, ctx)
-
-
-def read_classes(path: Path, warn: Callable[[str], None]) -> ImageFolder:
-    """Leave out what has no label to learn, such as a test split without class folders."""
-    folder = read_image_folder(path)
-    labels = sorted({label for _, label in folder.train if folder.classes[label]})
-    classes = [folder.classes[label] for label in labels]
-    if len(classes) == 1 and (path / classes[0]).is_dir():  # an archive's outer folder
-        return read_classes(path / classes[0], warn)
-    if len(classes) < 2:
-        raise BadData(path, "has fewer than two classes. Put each class's images in a folder.")
-    numbers = {label: number for number, label in enumerate(labels)}
-
-    def labelled(samples: list[Sample]) -> list[Sample]:
-        return [(file, numbers[label]) for file, label in samples if label in numbers]
-
-    train, held_out = labelled(folder.train), labelled(folder.held_out)
-    if unused := len(folder.train) + len(folder.held_out) - len(train) - len(held_out):
-        warn(f"Images outside the folders of the training classes were left out: {unused}.")
-    if not held_out:
-        train, held_out = hold_out_every_tenth(train)
-    return ImageFolder(classes, train, held_out)
 
 
 def from_files(folder: ImageFolder, classes: int, params: Params, ctx: Context) -> Data:

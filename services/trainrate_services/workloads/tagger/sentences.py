@@ -1,0 +1,84 @@
+"""Tagged sentences as padded batches, read from CoNLL-U or made up."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from trainrate.data.conllu import Sentence, read_conllu
+from trainrate.data.text import zipf_words
+from trainrate.data.vocabulary import Vocabulary
+from trainrate.training import Context
+from trainrate.training.padded import Numbers, Rows
+
+from .spec import Params
+
+#: The target at padding, which cross-entropy leaves out.
+MASKED = -100
+# As in the English Web Treebank, roughly.
+TAGS, MEAN_LENGTH, CAPITALISED_SHARE = 17, 16, 0.15
+SYNTHETIC_BATCHES, SYNTHETIC_HELD_OUT = 64, 256
+
+
+class Batch(NamedTuple):
+    words: Tensor
+    capitals: Tensor
+    tags: Tensor
+    #: The words, without the padding.
+    size: int
+    weight: float
+
+
+@dataclass(frozen=True)
+class Split:
+    words: Rows
+    capitals: Rows
+    tags: Rows
+
+    def batch(self, rows: Numbers, weight: float = 1.0) -> Batch:
+        words, capitals = self.words.padded(rows), self.capitals.padded(rows)
+        size = int(self.words.lengths[rows].sum())
+        return Batch(words, capitals, self.tags.padded(rows, MASKED), size, weight)
+
+
+@dataclass(frozen=True)
+class Data:
+    words: int
+    tags: int
+    train: Split
+    held_out: Split
+
+
+def read_data(path: Path, params: Params) -> Data:
+    treebank, longest = read_conllu(path), params.max_length
+    lower_case = ([word.lower() for word, _ in sentence] for sentence in treebank.train)
+    vocabulary = Vocabulary(lower_case, params.vocabulary_size)
+    numbers = {tag: number for number, tag in enumerate(treebank.tags)}
+
+    def split(sentences: list[Sentence]) -> Split:
+        parts = [s[at : at + longest] for s in sentences for at in range(0, len(s), longest)]
+        return Split(
+            Rows([vocabulary.encode(word.lower() for word, _ in part) for part in parts]),
+            Rows([[word[:1].isupper() for word, _ in part] for part in parts]),
+            Rows([[numbers[tag] for _, tag in part] for part in parts]),
+        )
+
+    return Data(len(vocabulary), len(numbers), split(treebank.train), split(treebank.held_out))
+
+
+def synthetic_data(params: Params, ctx: Context) -> Data:
+    """A word has two tags, and the word before it decides between them."""
+    random, size = np.random.default_rng(ctx.seed), params.vocabulary_size
+    tags_of = random.integers(TAGS, size=(size, 2))
+
+    def split(count: int) -> Split:
+        lengths = random.geometric(1 / MEAN_LENGTH, count).clip(max=params.max_length)
+        words = zipf_words(random, lengths.sum(), size)
+        capitals = (random.random(len(words)) < CAPITALISED_SHARE).astype(np.int64)
+        tags = tags_of[words, np.roll(words, 1) % 4 // 3]
+        return Split(*(Rows(np.split(a, lengths.cumsum()[:-1])) for a in (words, capitals, tags)))
+
+    train = split(SYNTHETIC_BATCHES * params.batch_size * ctx.team_size)
+    return Data(size, TAGS, train, split(SYNTHETIC_HELD_OUT))

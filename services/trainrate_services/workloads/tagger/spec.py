@@ -1,0 +1,59 @@
+"""A bidirectional recurrent network gives each word its part of speech. It stresses recurrent
+kernels on sentences of uneven lengths, with a loss at every word and, with `language_model_weight`,
+two tasks on one encoder. A step is one Adam update; words count, and padding is masked.
+
+The second task is Rei's (2017): each direction predicts the word that it reads next, among the
+7,500 commonest. The directions meet only in the output layer, so neither can see its answer.
+Words are lower-cased, and carry a mark of whether they were capitalised.
+
+Of the files named train, dev and test, the first present is trained on and the next is held out;
+with only one, every tenth sentence is. `majority_accuracy` is that of the commonest held-out tag.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from trainrate.spec import Goal, Spec, Training, param
+
+
+@dataclass(frozen=True, kw_only=True)
+class Params:
+    model: Literal["lstm", "gru"] = param("lstm", "The recurrent layers")
+    embedding_size: int = param(300, "Width of the word vectors", min=1)
+    hidden_size: int = param(200, "Width of each direction", min=1)
+    layers: int = param(2, "Layers in each direction", min=1)
+    dropout: float = param(0.5, "Share of the activations that is dropped", min=0, max=1)
+    word_dropout: float = param(
+        0.1, "Share of the words shown as unknown, which teaches it to tag such words", min=0, max=1
+    )
+    language_model_weight: float = param(
+        0.0, "Weight of the language-model loss, such as 0.1; 0 leaves that task out", min=0
+    )
+    vocabulary_size: int = param(
+        20_000, "Distinct words at most; a text that has more loses its rarest", min=3
+    )
+    max_length: int = param(64, "Longer sentences are split into parts of this many words", min=1)
+    batch_size: int = param(64, "Sentences per step on each device", min=1)
+    lr: float = param(2e-3, "Adam step size", min=0)
+
+
+SPEC = Spec(
+    Params,
+    summary="Recurrent part-of-speech tagger, optionally with a language-model task",
+    unit="tokens",
+    presets={
+        "tiny": Params(
+            embedding_size=32,
+            hidden_size=32,
+            layers=1,
+            dropout=0.1,
+            vocabulary_size=2000,
+            max_length=24,
+            batch_size=16,
+            lr=0.02,
+        )
+    },
+    data="CoNLL-U files",
+    training=Training(max_grad_norm=5.0),
+    quality=Goal("accuracy", higher_is_better=True),
+)

@@ -1,0 +1,52 @@
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from trainrate.training import Context, Step
+from trainrate.training.batching import move
+from trainrate.training.sequences import sentence_batches
+
+from .model import Tagger
+from .sentences import MASKED, Split, read_data, synthetic_data
+from .spec import Params
+
+# Sentences are sorted by length within this many batches, which leaves less to pad.
+POOL = 8
+
+
+def train(params: Params, ctx: Context) -> Iterator[Step]:
+    data = read_data(ctx.data, params) if ctx.data else synthetic_data(params, ctx)
+    network = Tagger(params, data.words, data.tags)
+    model = ctx.prepare(network)
+    optimizer = torch.optim.Adam(model.parameters(), lr=params.lr, fused=True)
+    ctx.evaluator(lambda: evaluate(network, data.held_out, params.batch_size, ctx.device))
+
+    chosen = sentence_batches(data.train.words.lengths, params.batch_size, ctx, pool=POOL)
+    for batch in ctx.batches(data.train.batch(rows, weight) for rows, weight in chosen):
+        with ctx.autocast():
+            logits, word_loss = model(batch.words, batch.capitals)
+            loss = F.cross_entropy(logits.flatten(0, 1), batch.tags.flatten(), ignore_index=MASKED)
+        metrics = {"loss": loss.detach()}
+        if word_loss is not None:
+            metrics["language_model_loss"] = word_loss.detach()
+            loss = loss + params.language_model_weight * word_loss
+        ctx.update(optimizer, batch.weight * loss)
+        yield Step(batch.size, metrics)
+
+
+def evaluate(
+    network: Tagger, split: Split, batch_size: int, device: torch.device
+) -> dict[str, float]:
+    right, surprise, count = 0, 0.0, len(split.tags.values)
+    for rows in split.words.once_through(batch_size):
+        batch = move(split.batch(rows), device)
+        logits, word_loss = network(batch.words, batch.capitals)
+        right += int((logits.argmax(2) == batch.tags).sum())
+        surprise += 0 if word_loss is None else word_loss.item() * batch.size
+    return {
+        "accuracy": right / count,
+        "majority_accuracy": np.bincount(split.tags.values).max() / count,
+    } | ({"perplexity": math.exp(surprise / count)} if network.predicts_words else {})

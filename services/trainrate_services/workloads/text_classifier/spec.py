@@ -1,0 +1,71 @@
+"""Short texts of uneven lengths through a small network, so it stresses padding, packing and the
+host's share of a step. A step is one Adam update; each text counts as one sample.
+
+`char_lstm` reads characters. The others read lower-case words: `lstm` in both directions over
+packed sequences, `transformer` with the padding masked, and `mlp` as a bag. Synthetic data has 18
+classes, or two if `binary`, and for `char_lstm` 64 characters in texts of 12 at most.
+
+Files named `valid`, `dev` or `test` are held out, or else every tenth distinct text with its
+repeats. `precision` and `recall` are means over the held-out classes, or if `binary` those of the
+positive class. `majority_accuracy` is the figure to beat: that of the commonest held-out class.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from trainrate.spec import Goal, Spec, Training, param
+
+
+@dataclass(frozen=True, kw_only=True)
+class Params:
+    model: Literal["char_lstm", "lstm", "transformer", "mlp"] = param(
+        "char_lstm", "The network between the embedding and the output layer"
+    )
+    embedding_size: int = param(128, "Width of the token vectors, and of a transformer", min=1)
+    hidden_size: int = param(
+        128, "Width of the hidden layers; in a transformer, of the feed-forward ones", min=1
+    )
+    layers: int = param(1, "Hidden layers", min=1)
+    heads: int = param(8, "Attention heads", min=1, when={"model": "transformer"})
+    dropout: float = param(0.1, "Share of the activations that is dropped", min=0, max=1)
+    vocabulary_size: int = param(
+        30_000, "Distinct tokens at most; a text that has more loses its rarest", min=3
+    )
+    max_length: int = param(128, "Longer texts are cut to this many tokens", min=1)
+    batch_size: int = param(256, "Texts per step on each device", min=1)
+    lr: float = param(2e-3, "Adam step size", min=0)
+    binary: bool = param(False, "Tell one class from all others, with a single output")
+    positive_class: str = param(
+        "", "That class; with two, the default is the last by name", when={"binary": True}
+    )
+    label_column: str = param(
+        "", "In a table: the header of the labels, or their column's number from 1; else inferred"
+    )
+
+    def __post_init__(self) -> None:
+        if self.model == "transformer" and self.embedding_size % self.heads:
+            raise ValueError("Make embedding_size a multiple of heads.")
+
+
+SPEC = Spec(
+    Params,
+    summary="Text classification by characters, packed words, a transformer or a bag of words",
+    unit="samples",
+    presets={
+        "tiny": Params(
+            embedding_size=32,
+            hidden_size=32,
+            heads=2,
+            vocabulary_size=100,
+            max_length=20,
+            batch_size=64,
+            lr=0.02,
+        ),
+        "transformer": Params(
+            model="transformer", embedding_size=512, hidden_size=2048, layers=6, lr=1e-4
+        ),
+    },
+    data="labelled text: a CSV or TSV table, or a folder with a file for each class",
+    training=Training(max_grad_norm=5.0),
+    quality=Goal("accuracy", higher_is_better=True),
+)
