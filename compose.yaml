@@ -47,6 +47,7 @@ services:
     ports: ["127.0.0.1:${PROMETHEUS_PORT-9090}:9090"]
     volumes:
       - ./deploy/prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./deploy/helm/trainrate/files/alerts.yaml:/etc/prometheus/alerts.yaml:ro
       - prometheus:/prometheus
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
@@ -64,7 +65,7 @@ services:
     ports: ["127.0.0.1:${GRAFANA_PORT-3000}:3000"]
     volumes:
       - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
-      - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
+      - ./deploy/helm/trainrate/files/dashboards:/etc/grafana/dashboards:ro
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
       interval: 30s

@@ -8,12 +8,14 @@ import tempfile
 import tomllib
 from pathlib import Path
 
+from scripts import dashboards
 from trainrate.old_names import OLD_NAMES
 from trainrate.spec.describe import describe, param_help, preset_changes, spell_default
 from trainrate.v1.workload_pb2 import Param
 from trainrate_services.workloads import builtin_workload, workload_names
 
 ROOT = Path(__file__).parents[1]
+DASHBOARDS = Path("deploy/helm/trainrate/files/dashboards")
 COMPOSE_MARKER = "# `make generate` writes everything below this line.\n"
 
 
@@ -119,6 +121,8 @@ def main() -> int:
         Path("compose.yaml"): compose(),
         Path("deploy/compose.gpu.yaml"): gpu_override(),
         Path("docs/workloads.md"): reference(),
+        DASHBOARDS / "live.json": dashboards.live(),
+        DASHBOARDS / "fleet.json": dashboards.fleet(),
     }
     stale = [
         path

@@ -1,10 +1,16 @@
+rule_files: [alerts.yaml]
+
 scrape_configs:
   - job_name: workers
-    # Often enough to see a short run, and seldom enough not to disturb it.
-    scrape_interval: 2s
+    # For idle workers, which must not disturb the one that measures. The coordinator shortens the
+    # interval of those that it keeps busy.
+    scrape_interval: 15s
     scrape_timeout: 2s
-    dns_sd_configs:
-      - {names: [workers], type: A, port: 9400, refresh_interval: 10s}
+    http_sd_configs:
+      - {url: "http://coordinator:9400/targets", refresh_interval: 2s}
+    relabel_configs:
+      # The coordinator knows their gRPC ports.
+      - {source_labels: [__address__], regex: '(.+):\d+', replacement: "$1:9400", target_label: __address__}
   - job_name: coordinator
     scrape_interval: 15s
     static_configs:
