@@ -58,7 +58,7 @@ def compare(base: Source, new: Source, rules: Rules) -> Comparison:
     comparison.doubts += missing_work(baseline, new.run.results, measurements)
     comparison.doubts += [
         Finding(message=f"{source.label} has no result for {listing(source.missing)}.")
-        for source in (base, new)
+        for source in {base.label: base, new.label: new}.values()
         if source.missing
     ]
     return comparison
