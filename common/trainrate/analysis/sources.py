@@ -10,6 +10,7 @@ from google.protobuf.json_format import ParseError
 from trainrate.analysis.readers import milabench, milarun
 from trainrate.analysis.readers.files import json_texts, note_damage
 from trainrate.analysis.readers.imported import is_positive
+from trainrate.analysis.readers.milabench_events import is_events
 from trainrate.analysis.source import Recorded, Source
 from trainrate.errors import UsageError
 from trainrate.results import FORMAT_VERSION, fail
@@ -62,7 +63,7 @@ def _label(path: Path) -> str:
 
 
 def _add_file(text: str, name: PurePosixPath, source: Source) -> None:
-    if milabench.is_events(text):
+    if is_events(text):
         milabench.add_events(text, name, source)
         return
     document = parse_document(text)

@@ -95,3 +95,6 @@ def _tar_entries(file: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
         for entry in archive:
             if entry.isfile() and (stream := archive.extractfile(entry)):
                 yield entry.name, entry.size, stream
+        # tarfile takes a cut between two files for the end.
+        if archive.fileobj.tell() < archive.offset + tarfile.BLOCKSIZE:
+            raise EOFError("it lacks the mark that ends an archive")

@@ -21,7 +21,7 @@ _BATCH_SIZES = ("per_device_train_batch_size", "train.batch_size_per_gpu", "mini
 
 
 def is_positive(value: object) -> bool:
-    return isinstance(value, int | float) and 0 < value < math.inf
+    return isinstance(value, (float, int)) and 0 < value < math.inf
 
 
 def parameters(words: Iterable[object]) -> dict[str, Any]:
@@ -64,19 +64,19 @@ def failure_in(output: Sequence[str], otherwise: Failure) -> Failure:
     """The cause that a job's output shows, with the lines up to the one that shows it."""
     text = _COLOUR.sub("", "\n".join(line.rstrip("\r\n") for line in output))
     lines = [line for line in text.encode(errors="replace").decode().splitlines() if line.strip()]
-    errors = [number for number, line in enumerate(lines) if _EXCEPTION.search(line)]
+    errors = [number for number, line in enumerate(lines) if _EXCEPTION.match(line)]
     # Libraries log optional modules that they did without, so only an exception counts for those.
-    candidates = [
-        ("out_of_memory", [n for n, line in enumerate(lines) if OUT_OF_MEMORY.search(line)]),
-        ("missing_dependency", [n for n in errors if _MISSING_MODULE.search(lines[n])]),
-        ("crashed", errors if otherwise.cause == "crashed" else []),
+    signs = [
+        ("out_of_memory", OUT_OF_MEMORY, errors),
+        ("missing_dependency", _MISSING_MODULE, errors),
+        ("out_of_memory", OUT_OF_MEMORY, range(len(lines))),
+        ("crashed", _EXCEPTION, errors if otherwise.cause == "crashed" else []),
     ]
-    cause, message, end = otherwise.cause, otherwise.message, len(lines)
-    for kind, numbers in candidates:
-        if numbers:
-            # The first exception is the cause. Later ones come from cleaning up after it.
-            first = next((number for number in numbers if number in errors), numbers[0])
-            cause, message, end = kind, re.sub(r"^\[rank\d+\]: ", "", lines[first]), first + 1
-            break
-    log = "\n".join(line[:_LINE_LENGTH] for line in lines[:end][-_LOG_LINES:])
+    # The first exception is the cause. Later ones come from cleaning up after it.
+    shown = ((cause, n) for cause, sign, numbers in signs for n in numbers if sign.search(lines[n]))
+    cause, message = otherwise.cause, otherwise.message
+    if found := next(shown, None):
+        cause, lines = found[0], lines[: found[1] + 1]
+        message = re.sub(r"^\[rank\d+\]: ", "", lines[-1])
+    log = "\n".join(line[:_LINE_LENGTH] for line in lines[-_LOG_LINES:])
     return Failure(cause=cause, message=message.strip()[:_LINE_LENGTH], log=log)

@@ -1,11 +1,8 @@
-"""Reads milabench's `.data` files of 2023 and later: a JSON line for each event of a job."""
+"""Turns milabench's jobs into results."""
 
-import json
 import math
-import re
 import statistics
 from collections import defaultdict
-from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -16,6 +13,7 @@ from trainrate.analysis.readers.imported import (
     parameters,
     succeed,
 )
+from trainrate.analysis.readers.milabench_events import Job, parse_events
 from trainrate.analysis.source import Recorded, Source
 from trainrate.results import fail
 from trainrate.v1.result_pb2 import Failure, Result
@@ -29,82 +27,17 @@ _WARM = 0.9
 _AT_WORK = 0.5
 
 
-@dataclass
-class _Job:
-    config: dict[str, Any]
-    #: The data of `meta`, `start`, `stop` and `end`.
-    events: dict[str, Any] = field(default_factory=dict)
-    rates: list[float] = field(default_factory=list)
-    units: str = "items/s"
-    losses: list[float] = field(default_factory=list)
-    readings: dict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
-    output: list[str] = field(default_factory=list)
-
-    def take(self, event: str, data: Any) -> None:
-        if event == "data" and isinstance(data, dict):
-            if data.get("task") == "train" and isinstance(data.get("rate"), int | float):
-                self.rates.append(data["rate"])
-                self.units = data.get("units") or self.units
-            if isinstance(data.get("loss"), int | float):
-                self.losses.append(data["loss"])
-            for index, reading in (data.get("gpudata") or {}).items():
-                self.readings[index].append(reading)
-        elif event == "line":
-            self.output.append(str(data))
-        elif event == "error":
-            error = f"{data.get('type')}: {data.get('message')}"
-            self.events.setdefault("errors", []).append(error)
-        else:
-            self.events[event] = data or {}
-
-    @property
-    def is_chore(self) -> bool:
-        """Installing, preparing data, and starting the jobs of other machines leave files too."""
-        return not self.rates and (
-            self.config["name"] == "remote"
-            or "nolog" in self.config.get("tag", ())
-            or str(self.config.get("run_name")).startswith(("install.", "prepare.", "pin."))
-        )
-
-    @property
-    def diverged(self) -> bool:
-        return any(map(math.isnan, self.losses))
-
-    @property
-    def passed(self) -> bool:
-        """By milabench's own rule."""
-        ended_well = self.events.get("end", {}).get("return_code") == 0
-        return "stop" in self.events or (ended_well and bool(self.rates) and not self.diverged)
-
-
-def is_events(text: str) -> bool:
-    return bool(re.match(r'\s*\{(?=[^\n]*"event"\s*:)(?=[^\n]*"data"\s*:)', text[:100_000]))
-
-
 def add_events(text: str, name: PurePosixPath, source: Source) -> None:
-    jobs: list[_Job] = []
-    messages, broken = [], []
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            entry = json.loads(line)
-            event, data = entry["event"], entry.get("data")
-            if event == "config":
-                jobs.append(_Job(data))
-            elif jobs:
-                jobs[-1].take(event, data)
-            elif event == "message":
-                messages.append(str(data["message"]))
-        except (ValueError, KeyError, TypeError, AttributeError):
-            broken += [number] if line.strip() else []
-    if broken:
+    file = parse_events(text)
+    if broken := file.broken_lines:
         more = f" and {len(broken) - 1} more" if broken[1:] else ""
         source.notes.append(f"{name}, line {broken[0]}{more}: cut off or damaged, and left out.")
-    if not jobs:
-        source.notes.append(f"{name} holds no job. {' '.join(messages[:1])}".strip())
+    if not file.jobs:
+        source.notes.append(f"{name} holds no job. {' '.join(file.messages[:1])}".strip())
         source.missing.append(name.name.removesuffix(".data"))
-    elif all(job.is_chore for job in jobs):
+    elif all(job.is_chore for job in file.jobs):
         source.notes.append(f"{name} is a log of setting up, and was left out.")
-    for job in jobs:
+    for job in file.jobs:
         if not job.is_chore:
             source.add_imported(_result(job, name.parent.name or source.label), _recorded(job))
 
@@ -127,14 +60,14 @@ def add_absent_jobs(source: Source) -> None:
             source.add_imported(lost, Recorded(jobs=0))
 
 
-def _recorded(job: _Job) -> Recorded:
+def _recorded(job: Job) -> Recorded:
     rates = sorted(filter(math.isfinite, job.rates))
     kept = rates[1:-1] if len(rates) >= _TRIMMED_FROM else rates
     mean = statistics.fmean(kept) if kept else 0.0
     return Recorded(failures=int(not job.passed), samples=int(mean > 0), mean=mean)
 
 
-def _result(job: _Job, folder: str) -> Result:
+def _result(job: Job, folder: str) -> Result:
     config, meta = job.config, job.events.get("meta", {})
     unit, factor = _UNITS.get(job.units.lower(), (job.units.removesuffix("/s"), 1.0))
     result = Result(
@@ -159,7 +92,7 @@ def _result(job: _Job, folder: str) -> Result:
         if job.diverged:
             result.warnings.append("Its loss became NaN, which milabench allows in a stopped job.")
     else:
-        fail(result, failure_in([*job.output, *job.events.get("errors", [])], _ending(job)))
+        fail(result, failure_in([*job.output, *job.errors], _ending(job)))
     return result
 
 
@@ -170,7 +103,7 @@ def _arguments(command: list[str]) -> list[str]:
     return command[max(scripts or modules or [0]) + 1 :]
 
 
-def _ending(job: _Job) -> Failure:
+def _ending(job: Job) -> Failure:
     if job.passed:
         return Failure(cause="timeout", message="It was stopped before it gave a rate.")
     if "end" not in job.events:
@@ -184,7 +117,7 @@ def _ending(job: _Job) -> Failure:
     return Failure(cause="crashed", message=message)
 
 
-def _add_windows(result: Result, job: _Job, factor: float) -> None:
+def _add_windows(result: Result, job: Job, factor: float) -> None:
     """The files hold rates without lengths, so each window is made about a second long."""
     rates = [rate * factor for rate in job.rates if is_positive(rate)]
     if not rates:
@@ -215,7 +148,7 @@ def _add_software(result: Result, meta: dict[str, Any]) -> None:
         software.environment["milabench"] = str(tag)
 
 
-def _add_devices(result: Result, job: _Job, accelerators: dict[str, Any]) -> None:
+def _add_devices(result: Result, job: Job, accelerators: dict[str, Any]) -> None:
     own = job.config.get("device")
     indices = [
         str(index) for index in ([own] if own is not None else job.config.get("devices", []))
@@ -227,18 +160,18 @@ def _add_devices(result: Result, job: _Job, accelerators: dict[str, Any]) -> Non
     arch = accelerators.get("arch")
     for index in indices:
         key, gpu = described.get(index, ("", {}))
-        readings = job.readings.get(index, [])
-        memory = [r["memory"] for r in readings if all(map(is_positive, r.get("memory") or [0]))]
-        total = gpu.get("memory", {}).get("total") or (memory[0][1] if memory else 0)
+        readings = [data[index] for data in job.gpu_data if index in data]
+        used, total = max(
+            (r["memory"] for r in readings if all(r.get("memory") or [0])), default=(0, 0)
+        )
         device = result.devices.add(
             name=f"{arch if arch in ('xpu', 'hpu') else 'cuda'}:{index}",
             model=gpu.get("product") or "",
             uuid=key if key.startswith(("GPU-", "MIG-")) else "",
-            memory_bytes=total * MEBIBYTE,
+            memory_bytes=(gpu.get("memory", {}).get("total") or total or 0) * MEBIBYTE,
         )
-        if memory:
-            peak = max(used for used, _ in memory) * MEBIBYTE
-            result.peak_memory.device_bytes = max(result.peak_memory.device_bytes, peak)
+        if is_positive(used):
+            result.peak_memory.device_bytes = max(result.peak_memory.device_bytes, used * MEBIBYTE)
         _add_telemetry(result, device.uuid, readings)
     result.device = ",".join(device.name for device in result.devices) or "cpu"
 

@@ -1,0 +1,198 @@
+"""Sums up each workload of a source over its devices and repeats."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from trainrate.analysis.source import Recorded, Source
+from trainrate.analysis.work import differences, work_key, work_name
+from trainrate.results import state_name
+from trainrate.v1.result_pb2 import Rate, Repeats, Result, State
+
+Place = tuple[str, str]
+
+
+@dataclass
+class Row:
+    """The results of one name that did the same work on one model of device."""
+
+    name: str
+    #: What sets it apart, if other rows have its name.
+    variant: str = ""
+    results: list[Result] = field(default_factory=list)
+    #: One for each result.
+    records: list[Recorded] = field(default_factory=list)
+    repeats: dict[Place, Repeats] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.variant})" if self.variant else self.name
+
+    @cached_property
+    def measured(self) -> list[Result]:
+        return [result for result in self.results if result.state == State.STATE_SUCCEEDED]
+
+    @property
+    def example(self) -> Result:
+        return (self.measured or self.results)[0]
+
+    @cached_property
+    def causes(self) -> Counter[str]:
+        """The jobs that gave no rate, by their failure's cause or else their state."""
+        causes: Counter[str] = Counter()
+        for result, record in zip(self.results, self.records, strict=True):
+            if result.state != State.STATE_SUCCEEDED:
+                causes[result.failure.cause or state_name(result.state)] += _jobs(record)
+        return causes
+
+    @property
+    def n(self) -> int:
+        return sum(map(_jobs, self.records))
+
+    @property
+    def failures(self) -> int:
+        pairs = zip(self.results, self.records, strict=True)
+        return sum(_jobs(record) for result, record in pairs if result.state == State.STATE_FAILED)
+
+    @property
+    def unfinished(self) -> int:
+        return self.causes.total() - self.failures
+
+    @cached_property
+    def by_place(self) -> dict[Place, list[Result]]:
+        places = defaultdict(list)
+        for result in self.measured:
+            places[result.node, result.device].append(result)
+        return places
+
+    @cached_property
+    def place_rates(self) -> dict[Place, float]:
+        return {
+            place: statistics.fmean(result.rate.value for result in results)
+            for place, results in self.by_place.items()
+        }
+
+    @cached_property
+    def rate(self) -> float | None:
+        return self._mean(lambda result: result.rate.value)
+
+    @cached_property
+    def interval(self) -> tuple[float, float] | None:
+        """The mean of the devices' own intervals: they ran together, so more do not narrow it."""
+        rates = [rate for place in self.by_place for rate in self._rates_at(place)]
+        bounded = [rate for rate in rates if rate.HasField("low") and rate.value > 0]
+        if self.rate is None or 2 * len(bounded) <= len(rates):
+            return None
+        return (
+            self.rate * statistics.fmean(rate.low / rate.value for rate in bounded),
+            self.rate * statistics.fmean(rate.high / rate.value for rate in bounded),
+        )
+
+    def _rates_at(self, place: Place) -> list[Rate]:
+        results, repeats = self.by_place[place], self.repeats.get(place)
+        if repeats and repeats.count >= len(results):
+            return [repeats.rate]
+        return [result.rate for result in results]
+
+    @property
+    def spread(self) -> float | None:
+        """From the slowest device to the fastest, as a share of the median."""
+        rates = self.place_rates.values()
+        return (max(rates) - min(rates)) / statistics.median(rates) if len(rates) > 1 else None
+
+    @property
+    def memory_bytes(self) -> float | None:
+        """On the accelerator, or else on the host."""
+        peaks = [r.peak_memory.device_bytes or r.peak_memory.host_bytes for r in self.measured]
+        return max(peaks, default=0) or None
+
+    @property
+    def joules_per_item(self) -> float | None:
+        return self._mean(lambda result: result.efficiency.joules_per_item)
+
+    @property
+    def peak_ratio(self) -> float | None:
+        return self._mean(lambda result: result.efficiency.peak_ratio)
+
+    @property
+    def scaling_efficiency(self) -> float | None:
+        return self._mean(lambda result: result.quality.get("scaling_efficiency", 0))
+
+    @property
+    def stability(self) -> str:
+        """The least trustworthy among its results."""
+        seen = {result.rate.stability for result in self.measured}
+        return next((s for s in ("drifting", "unsettled", "too_short", "steady") if s in seen), "")
+
+    @property
+    def bottlenecks(self) -> dict[str, str]:
+        """One message for each kind, the commonest first."""
+        found = [bottleneck for result in self.measured for bottleneck in result.bottlenecks]
+        messages = {bottleneck.kind: bottleneck.message for bottleneck in reversed(found)}
+        kinds = Counter(bottleneck.kind for bottleneck in found)
+        return {kind: messages[kind] for kind, _ in kinds.most_common()}
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(text for result in self.measured for text in result.warnings))
+
+    def _mean(self, figure: Callable[[Result], float]) -> float | None:
+        known = [value for value in map(figure, self.measured) if value and math.isfinite(value)]
+        return statistics.fmean(known) if known else None
+
+
+def _jobs(record: Recorded) -> int:
+    """A job that left no file is none to its own tool, but counts here."""
+    return max(1, record.jobs)
+
+
+def summarize(source: Source) -> list[Row]:
+    by_name: dict[str, list[tuple[Result, Recorded]]] = defaultdict(list)
+    for index, result in enumerate(source.run.results):
+        by_name[work_name(result)].append((result, source.recorded.get(index) or _own(result)))
+    repeats: dict[str, dict[Place, Repeats]] = defaultdict(dict)
+    for entry in source.run.repeats:
+        repeats[entry.name][entry.node, entry.device] = entry
+    rows = [row for name, pairs in by_name.items() for row in _split(name, pairs)]
+    for row in rows:
+        row.repeats = repeats[row.example.name]
+    return rows
+
+
+def _own(result: Result) -> Recorded:
+    failed, rate = result.state == State.STATE_FAILED, result.rate.value
+    return Recorded(
+        jobs=int(failed or rate > 0), failures=int(failed), samples=int(rate > 0), mean=rate
+    )
+
+
+def models(results: Iterable[Result]) -> str:
+    return ", ".join(sorted({d.model for result in results for d in result.devices if d.model}))
+
+
+def _split(name: str, pairs: list[tuple[Result, Recorded]]) -> list[Row]:
+    """A mean over different work, or over different models, would describe none of them."""
+    kinds: dict[Hashable, Row] = {}
+    by_node: dict[str, Row] = {}
+    for result, record in sorted(pairs, key=lambda pair: not pair[0].rate.value):
+        if result.rate.value or not kinds:
+            row = kinds.setdefault((work_key(result), models([result])), Row(name))
+            by_node.setdefault(result.node, row)
+        else:  # a job that failed may not have got as far as knowing its work
+            row = by_node.get(result.node) or next(iter(kinds.values()))
+        row.results.append(result)
+        row.records.append(record)
+    rows = list(kinds.values())
+    for row in rows if len(rows) > 1 else ():
+        apart = {
+            f"{difference.what} {difference.first}"
+            for other in rows
+            for difference in differences(row.example, other.example)
+        }
+        if any(models([other.example]) != models([row.example]) for other in rows):
+            apart.add(models([row.example]) or "unknown model")
+        row.variant = ", ".join(sorted(apart))
+    return rows
