@@ -6,8 +6,7 @@ import psutil
 import pytest
 
 from tests.hardware.test_hardware import QUOTAS, machine
-from trainrate.telemetry.host import Family, HostSource
-from trainrate.telemetry.monitor import host_telemetry
+from trainrate.telemetry.host import Family, HostSource, host_telemetry
 
 STATISTICS = {
     "v2": "sys/fs/cgroup/cpu.stat",

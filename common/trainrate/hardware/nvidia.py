@@ -1,15 +1,66 @@
 """What NVML knows and torch does not."""
 
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import TypeVar
+
 import pynvml
+
+T = TypeVar("T")
+# Without persistence mode, NVML takes seconds to wake each GPU.
+_PATIENCE_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Driver:
+    version: str
+    #: The newest CUDA that it was made for, such as "13.0".
+    cuda: str
+    gpus: int
+
+
+def ask_nvml(question: Callable[[], T]) -> T:
+    """Call `question` with NVML started. It raises NVMLError, or TimeoutError if NVML hangs."""
+    answer: Future[T] = Future()
+
+    def ask() -> None:
+        try:
+            pynvml.nvmlInit()
+            try:
+                value = question()
+            finally:
+                pynvml.nvmlShutdown()
+            answer.set_result(value)
+        except Exception as error:
+            answer.set_exception(error)
+
+    # Not an executor, whose threads the process would wait for at its exit.
+    threading.Thread(target=ask, daemon=True).start()
+    return answer.result(_PATIENCE_SECONDS)
+
+
+def read_driver() -> Driver:
+    major, minor = divmod(pynvml.nvmlSystemGetCudaDriverVersion() // 10, 100)
+    version = str(pynvml.nvmlSystemGetDriverVersion())
+    return Driver(version, f"{major}.{minor}", pynvml.nvmlDeviceGetCount())
+
+
+def find_handle(uuid: str) -> object:
+    try:
+        return pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    except pynvml.NVMLError:  # torch does not tell a MIG instance from a whole GPU
+        return pynvml.nvmlDeviceGetHandleByUUID(uuid.replace("GPU-", "MIG-", 1))
+
+
+def processes_on(uuid: str) -> list[int]:
+    return [found.pid for found in pynvml.nvmlDeviceGetComputeRunningProcesses(find_handle(uuid))]
 
 
 def driver_version() -> str:
     """The NVIDIA driver's version; empty without one."""
     try:
-        pynvml.nvmlInit()
-        try:
-            return str(pynvml.nvmlSystemGetDriverVersion())
-        finally:
-            pynvml.nvmlShutdown()
-    except pynvml.NVMLError:
+        return str(ask_nvml(pynvml.nvmlSystemGetDriverVersion))
+    except (pynvml.NVMLError, TimeoutError):
         return ""

@@ -6,6 +6,7 @@ from typing import Any
 
 import pynvml
 
+from trainrate.hardware.nvidia import find_handle
 from trainrate.telemetry.history import Reading
 from trainrate.telemetry.sampler import GAP
 
@@ -63,7 +64,7 @@ class GpuSource:
 
     def read(self, now: float) -> Reading:
         try:
-            answers = ask_device(self._find_handle())
+            answers = _ask_device(self._open())
         except pynvml.NVMLError:
             return Reading({GAP: (1, 1)})
         self._first = answers | self._first
@@ -80,7 +81,7 @@ class GpuSource:
                 means["metered_watts"] = (joules - self._last_energy[0], now - self._last_energy[1])
             self._last_energy = (joules, now)
         if "reasons" in answers:
-            active = throttle_reasons(answers["reasons"])
+            active = _throttle_reasons(answers["reasons"])
             means.update({f"throttled:{reason}": (reason in active, 1) for reason in _REASONS})
         if "temperature" in answers:
             peaks["temperature_celsius"] = answers["temperature"]
@@ -95,15 +96,12 @@ class GpuSource:
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
 
-    def _find_handle(self) -> object:
+    def _open(self) -> object:
         if not self._initialized:
             pynvml.nvmlInit()
             self._initialized = True
         if self._handle is None:
-            try:
-                self._handle = pynvml.nvmlDeviceGetHandleByUUID(self._uuid)
-            except pynvml.NVMLError:  # torch does not tell a MIG instance from a whole GPU
-                self._handle = pynvml.nvmlDeviceGetHandleByUUID(self._uuid.replace("GPU", "MIG", 1))
+            self._handle = find_handle(self._uuid)
         return self._handle
 
     def _count_others(self, pids: set[int]) -> int:
@@ -111,7 +109,7 @@ class GpuSource:
         return max(0, len(pids) - max(1, len(pids.intersection(self._own_pids()))))
 
 
-def ask_device(handle: object) -> dict[str, Any]:
+def _ask_device(handle: object) -> dict[str, Any]:
     """NVML's answer for each figure that has one."""
     answers = {}
     for name, (calls, arguments) in _QUERIES.items():
@@ -124,6 +122,6 @@ def ask_device(handle: object) -> dict[str, Any]:
     return answers
 
 
-def throttle_reasons(bits: int) -> set[str]:
+def _throttle_reasons(bits: int) -> set[str]:
     reasons = {reason for reason, mask in _REASONS.items() if bits & mask}
     return reasons - {"hardware"} if bits & _NAMED_SLOWDOWNS else reasons

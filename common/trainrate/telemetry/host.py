@@ -9,7 +9,9 @@ from pathlib import Path
 import psutil
 
 from trainrate.hardware.cpu import ROOT, cpu_quotas, read_text
-from trainrate.telemetry.history import Reading
+from trainrate.telemetry.history import Reading, figures
+from trainrate.telemetry.sampler import GAP
+from trainrate.v1.telemetry_pb2 import HostTelemetry
 
 # Finding descendants reads every process of the machine, and may take this share of a core.
 _SEARCH_BUDGET = 0.001
@@ -93,6 +95,14 @@ class HostSource:
         """cgroup v1 and v2 spell these alike."""
         lines = read_text(self._quota[0] / "cpu.stat").splitlines() if self._quota else []
         return {name: int(count) for name, count in map(str.split, lines) if name.startswith("nr_")}
+
+
+def host_telemetry(node: str, cores: int, reading: Reading) -> HostTelemetry:
+    host = HostTelemetry(node=node, cores=cores)
+    for name, value in figures(reading).items():
+        if name != GAP:
+            setattr(host, name, max(0, value))  # the kernel's counters do not tick together
+    return host
 
 
 def _cpu_seconds(process: psutil.Process) -> float:

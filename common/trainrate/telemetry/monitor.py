@@ -5,10 +5,10 @@ import time
 from collections.abc import Sequence
 
 from trainrate.telemetry.history import Reading, figures
-from trainrate.telemetry.host import Family, HostSource
+from trainrate.telemetry.host import Family, HostSource, host_telemetry
 from trainrate.telemetry.sampler import GAP, INTERVAL, Sampler
 from trainrate.v1.result_pb2 import Device, Result
-from trainrate.v1.telemetry_pb2 import DeviceTelemetry, HostTelemetry, Telemetry
+from trainrate.v1.telemetry_pb2 import DeviceTelemetry, Telemetry
 
 _LAST_READING_SECONDS = 2.0
 _LIVE_INTERVALS = 3
@@ -90,14 +90,6 @@ class Monitor:
 
     def _samplers(self) -> list[Sampler]:
         return [self._host, *self._gpus.values()] if self._host else []
-
-
-def host_telemetry(node: str, cores: int, reading: Reading) -> HostTelemetry:
-    host = HostTelemetry(node=node, cores=cores)
-    for name, value in figures(reading).items():
-        if name != GAP:
-            setattr(host, name, max(0, value))  # the kernel's counters do not tick together
-    return host
 
 
 def device_telemetry(uuid: str, reading: Reading) -> DeviceTelemetry:

@@ -1,0 +1,88 @@
+"""The doctor's checks of the host: whether it is fit to measure on, and what to do if not."""
+
+import os
+import shutil
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from trainrate.hardware.cpu import ROOT, cpu_quota
+from trainrate.telemetry.host import HostSource, host_telemetry
+from trainrate.v1.telemetry_pb2 import HostTelemetry
+
+GIB = 2**30
+# Shares of the CPU time.
+_NOTICEABLE_LOAD, _SPOILING_LOAD = 0.05, 0.25
+_LOAD_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    #: With `warn` a rate is still true, of the machine as it is. `unknown` could not be checked.
+    status: Literal["pass", "warn", "fail", "unknown"]
+    finding: str
+    remedy: str = ""
+
+
+def check_shared_memory(folder: Path = Path("/dev/shm")) -> Check:
+    if sys.platform != "linux":
+        return Check("shared_memory", "pass", "This system does not keep it in /dev/shm.")
+    remedy = (
+        "Data loaders pass batches through it. Use docker run --shm-size 8g, shm_size in Compose, "
+        "or in Kubernetes an emptyDir of medium Memory."
+    )
+    return check_space("shared_memory", folder, remedy)
+
+
+def check_cpu_quota(cores: int, root: Path = ROOT) -> Check:
+    quota = cpu_quota(root)
+    if quota >= cores:
+        return Check("cpu_quota", "pass", f"No quota holds back the {cores} cores.")
+    return Check(
+        "cpu_quota",
+        "warn" if quota >= 1 else "fail",
+        f"A quota allows {quota:g} of the {cores} cores, and pauses a job that uses more.",
+        "Raise or remove docker's --cpus or the pod's CPU limit, or use --cpuset-cpus instead.",
+    )
+
+
+def check_space(name: str, folder: Path, remedy: str) -> Check:
+    if not os.access(folder, os.W_OK):
+        return Check(name, "fail", f"{folder} is missing or cannot be written.", remedy)
+    free = shutil.disk_usage(folder).free
+    finding = f"{folder} has {_size(free)} free."
+    if free >= GIB:
+        return Check(name, "pass", finding)
+    return Check(name, "fail", finding, f"It needs 1 GiB. {remedy}")
+
+
+def sample_load(cores: list[int]) -> HostTelemetry:
+    source = HostSource(cores, time.process_time)
+    source.read(time.monotonic())
+    time.sleep(_LOAD_SECONDS)
+    return host_telemetry("", len(cores), source.read(time.monotonic()))
+
+
+def check_cpu_load(host: HostTelemetry) -> Check:
+    if not host.HasField("other_cores"):
+        remedy = "Look for busy programs with top."
+        return Check("cpu_load", "unknown", "This system has no /proc/stat to read.", remedy)
+    others = host.other_cores / host.cores
+    finding = (
+        f"Other programs use {others:.0%} of the {host.cores} cores, "
+        f"and the hypervisor takes {host.steal_ratio:.0%}."
+    )
+    taken = others + host.steal_ratio
+    if taken < _NOTICEABLE_LOAD:
+        return Check("cpu_load", "pass", finding)
+    remedy = "Stop them (top shows which), or keep trainrate on free cores with taskset."
+    if host.steal_ratio > others:
+        remedy = "Use a virtual machine with dedicated cores."
+    return Check("cpu_load", "warn" if taken < _SPOILING_LOAD else "fail", finding, remedy)
+
+
+def _size(count: int) -> str:
+    return f"{count / GIB:,.1f} GiB" if count >= GIB else f"{count // 2**20} MiB"
