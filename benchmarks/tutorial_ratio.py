@@ -68,12 +68,12 @@ def run_workload(name: str, data: Path | None, pipe: Connection) -> None:
         workload=workload.source,
         preset=tutorial.PRESET,
         params=tutorial.PARAMS,
-        limits={"sample_duration": TURN_SECONDS, "warmup": 0},
+        limits={"sample_duration": TURN_SECONDS, "warmup": 0, "duration": 1e9},
         devices=["cpu"],
         files=tempfile.gettempdir(),
         data=str(data) if data else None,
     )
-    Measurement(workload, job, link, link.clock).run(workload.import_train())
+    Measurement(workload, job, link, link.clock, proof_steps=0).run(workload.import_train())
 
 
 def run_tutorial(name: str, data: Path | None, pipe: Connection) -> None:

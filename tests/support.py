@@ -93,7 +93,9 @@ class Trained:
         return digest.hexdigest()
 
 
-def train_steps(workload, steps, /, *, preset="tiny", data=None, job=None, train=None, **params):
+def train_steps(
+    workload, steps, /, *, preset="tiny", data=None, job=None, train=None, proof_steps=0, **params
+):
     """Take exactly `steps` steps, each in a window of its own.
 
     `workload` is a name or a Workload, `params` are JSON values, and `job` holds fields of `Job`,
@@ -107,7 +109,7 @@ def train_steps(workload, steps, /, *, preset="tiny", data=None, job=None, train
         workload=workload.source,
         preset=preset,
         params=params,
-        limits={"sample_duration": 0, "warmup": 0},
+        limits={"sample_duration": 0, "warmup": 0, "duration": 1e9},
         devices=["cpu"],
         files=folder.name,
         data=str(data) if data else None,
@@ -125,7 +127,8 @@ def train_steps(workload, steps, /, *, preset="tiny", data=None, job=None, train
             if len(timer.windows) == steps:
                 timer.limits = dataclasses.replace(timer.limits, max_count=1e-9)
 
-    measurement = Measurement(workload, dataclasses.replace(defaults, **(job or {})), Link())
+    job = dataclasses.replace(defaults, **(job or {}))
+    measurement = Measurement(workload, job, Link(), proof_steps=proof_steps)
     measurement.run(bounded)
     return Trained(measurement.result, measurement._ledger.models, folder)
 

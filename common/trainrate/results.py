@@ -11,7 +11,10 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 from google.protobuf.struct_pb2 import Struct
 
+from trainrate.efficiency import add_peaks
 from trainrate.errors import UsageError
+from trainrate.telemetry.findings import join_telemetry
+from trainrate.timing.repeats import across_repeats
 from trainrate.v1.event_pb2 import RunSummary
 from trainrate.v1.result_pb2 import Failure, Result, Run, State
 
@@ -43,7 +46,12 @@ def join_ranks(ranks: Sequence[Result]) -> Result:
     result = ranks[0]
     for rank in ranks[1:]:
         result.devices.extend(rank.devices)
+        join_telemetry(result, rank)
         result.warnings.extend([text for text in rank.warnings if text not in result.warnings])
+        for field, held in rank.peak_memory.ListFields():
+            setattr(
+                result.peak_memory, field.name, max(held, getattr(result.peak_memory, field.name))
+            )
     if failures := [rank.failure for rank in ranks if rank.HasField("failure")]:
         # A rank that lost a peer only echoes the failure that matters.
         fail(result, min(failures, key=lambda failure: failure.cause == "lost"))
@@ -61,6 +69,8 @@ def conclude(run: Run) -> None:
     states = {result.state for result in run.results}
     worst_first = (State.STATE_FAILED, State.STATE_CANCELLED, State.STATE_SUCCEEDED)
     run.state = next(state for state in worst_first if state in states)
+    run.repeats.extend(across_repeats(run.results))
+    add_peaks(run.results)
     run.finished.GetCurrentTime()
 
 

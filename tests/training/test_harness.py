@@ -19,6 +19,7 @@ from trainrate.spec.workload import load_workload
 from trainrate.training import Step
 from trainrate.training.batching import Shuffle
 from trainrate.training.measurement import Measurement
+from trainrate.training.proof import PROOF_STEPS
 
 WORKLOAD = load_workload(REGRESSION)
 
@@ -76,8 +77,9 @@ def test_set_up_warm_up_and_data_wait_are_timed_apart():
             yield Step(32)
 
     result = on_fake_clock(train, duration=10)
-    assert result.times.warmup == pytest.approx(5.03125 + 1)
-    assert (result.times.measured, result.times.data_wait) == (10, 2.5)
+    assert result.times.warmup == pytest.approx(5.03125 + 3 * 0.125 + 1)
+    assert result.times.proof == 5.03125 + 2 * 0.125
+    assert (result.times.measured, result.times.data_wait, result.times.compute) == (10, 2.5, 7.5)
     assert result.rate.value == 256
     assert result.times.setup == 100
 
@@ -98,7 +100,7 @@ def test_an_accelerators_metrics_are_read_once_a_window(monkeypatch):
             yield Step(1, {"loss": torch.tensor(float(step)).as_subclass(Watched)})
 
     result = on_fake_clock(train, duration=2)
-    assert len(reads) == len(result.windows) + 1
+    assert len(reads) == len(result.windows) + PROOF_STEPS + 1
     last = sum(window.steps for window in result.windows) - 1
     assert result.metrics["loss"] == last - 15.5
 
@@ -273,9 +275,8 @@ def test_compiled_losses_agree_with_eager_and_compiling_is_not_measured():
     # 256 samples in batches of 100 end on a short one, which compiles again at the third step.
     compiled, eager = regression(9, batch_size=100, compile=True), regression(9, batch_size=100)
     assert compiled.series() == pytest.approx(eager.series(), rel=1e-4)
-    assert [window.warmup for window in compiled.result.windows] == [True, False, True] + [
-        False
-    ] * 6
+    windows = compiled.result.windows
+    assert windows[0].warmup and windows[2].warmup and not windows[-1].warmup
     assert 0 < compiled.result.times.compile <= compiled.result.times.warmup
     assert eager.result.times.compile == 0
 

@@ -23,7 +23,7 @@ from tests.processes import (
 )
 from trainrate.hardware.cores import share_cores
 from trainrate.hardware.cpu import allowed_cores
-from trainrate.timing import steady_rate
+from trainrate.timing.windows import steady_rate
 from trainrate.v1 import workload_pb2 as pb
 from trainrate.v1.result_pb2 import Device, State
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from trainrate.timing import Timer
+from trainrate.timing.timer import Timer
 from trainrate.v1.result_pb2 import Times
 
 

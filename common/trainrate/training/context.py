@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, Dataset
 from trainrate.errors import BadData, Unsupported
 from trainrate.job import Job
 from trainrate.spec import Training
-from trainrate.timing import Timer
+from trainrate.timing.timer import Timer
 from trainrate.training import checkpoints
 from trainrate.training.batching import Shuffle, move
 from trainrate.training.devices import torch_device

@@ -5,6 +5,8 @@ Run as a module, it prints the machine's accelerators, for processes that do not
 
 import os
 import platform
+import resource
+import sys
 from importlib.metadata import version
 
 import psutil
@@ -13,7 +15,7 @@ import torch
 from trainrate.hardware.cpu import allowed_cores, cpu_model
 from trainrate.hardware.devices import devices_to_json
 from trainrate.hardware.nvidia import driver_version
-from trainrate.v1.result_pb2 import Device, Software
+from trainrate.v1.result_pb2 import Device, PeakMemory, Software
 
 _SPEED_VARIABLES = (
     *("MALLOC_", "OMP_", "MKL_", "KMP_", "ONEDNN_", "NCCL_", "GLOO_", "CUBLAS_", "CUDNN_"),
@@ -45,6 +47,21 @@ def wait_for(devices: list[torch.device]) -> None:
     for device in devices:
         if device.type != "cpu":
             torch.accelerator.synchronize(device.index)
+
+
+def reset_peak_memory(devices: list[torch.device]) -> None:
+    for device in devices:
+        if device.index is not None:
+            torch.accelerator.reset_peak_memory_stats(device.index)
+
+
+def peak_memory(devices: list[torch.device]) -> PeakMemory:
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    indices = [device.index for device in devices if device.index is not None]
+    return PeakMemory(
+        host_bytes=resident * (1 if sys.platform == "darwin" else 1024),
+        device_bytes=max(map(torch.accelerator.max_memory_allocated, indices), default=None),
+    )
 
 
 def identify(name: str) -> Device:

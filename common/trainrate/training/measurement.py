@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -18,18 +19,24 @@ from trainrate.job import Job, Link
 from trainrate.spec import Training
 from trainrate.spec.spec import resolve
 from trainrate.spec.workload import Workload
-from trainrate.timing import Limits, Timer, steady_rate
+from trainrate.timing.limits import Limits
+from trainrate.timing.timer import Timer
 from trainrate.training import devices
 from trainrate.training.compile_watch import watch_compilation
 from trainrate.training.context import Context, Ledger, Step
 from trainrate.training.judge import Judge
 from trainrate.training.metrics import RecentMetrics
 from trainrate.training.precision import set_precision
+from trainrate.training.proof import PROOF_STEPS, Prover
 from trainrate.training.schedule import Schedule
 from trainrate.training.team import Team
 from trainrate.v1.result_pb2 import Result
 
 Train = Callable[[Any, Context], Iterator[Step]]
+# In fewer steps, a healthy loss may not have begun to fall.
+_STEPS_TO_LEARN = 100
+# Up to this share of skipped steps is how a dynamic loss scale finds its level.
+_USUAL_SKIPS = 0.1
 
 
 class Measurement:
@@ -43,6 +50,7 @@ class Measurement:
         clock: Callable[[], float] = time.perf_counter,
         result: Result | None = None,
         began: float | None = None,
+        proof_steps: int = PROOF_STEPS,
     ) -> None:
         """`began` is when the process did, on `clock`: importing torch is set-up too."""
         self._began = clock() if began is None else began
@@ -51,6 +59,8 @@ class Measurement:
         self._job = job
         self._link = link
         self._clock = clock
+        self._proof_steps = proof_steps
+        self._first_metrics: list[dict[str, float]] = []
         self._recent = RecentMetrics(on_cpu=only_cpus(job.devices))
         settings = resolve(workload.spec, job.preset, job.params)
         self._params = settings.params
@@ -68,7 +78,7 @@ class Measurement:
             if not isinstance(steps, Iterator):
                 raise JobError("train() must be a generator that yields a Step after each step.")
             stack.callback(getattr(steps, "close", lambda: None))
-            self._take_first_step(steps)
+            self._take_first_steps(steps)
             self._measure(steps, judge)
             self._summarize()
             self._keep_load(steps)
@@ -83,7 +93,6 @@ class Measurement:
         used = [devices.torch_device(name) for name in job.devices]
         devices.select(used[0])
         torch.set_num_threads(job.threads)
-        torch.backends.cudnn.benchmark = True
         result.devices.extend(devices.identify(name) for name in job.devices)
         result.software.CopyFrom(devices.software())
         result.data.source = job.data or "synthetic"
@@ -96,6 +105,7 @@ class Measurement:
         self._team = Team(job, used[0]) if job.team_size > 1 else None
         self._timer = Timer(
             Limits(**job.limits),
+            first_steps=self._proof_steps + 1,
             clock=self._clock,
             wait_for_device=lambda: devices.wait_for(used),
             merge=self._team.merge if self._team else None,
@@ -103,29 +113,55 @@ class Measurement:
         self._ctx = Context(job, self._training, self._timer, self._ledger)
         _seed(job.seed)
 
-    def _take_first_step(self, steps: Iterator[Step]) -> None:
+    def _take_first_steps(self, steps: Iterator[Step]) -> None:
+        """Those of the proof, and then the one that compiles and tunes its kernels."""
+        prover = Prover(self._ledger.models, compiles=self._training.compile)
+
+        def start_training() -> None:
+            if self._proof_steps:
+                prover.start()
+            self._end_set_up()
+
         self._end_set_up()
-        self._ledger.on_training_start = self._end_set_up
+        self._ledger.on_training_start = start_training
+        with prover.proving():
+            while len(self._timer.windows) < self._proof_steps and (step := self._step(steps)):
+                with self._timer.paused():
+                    prover.add(step)
+        prover.fill(self.result)
+        self.result.times.proof = sum(window.seconds for window in self._timer.windows)
+        devices.reset_peak_memory(self._ctx.devices)
+        self._step(steps)
+        with self._timer.paused():
+            self._link.wait_for_start()
+
+    def _step(self, steps: Iterator[Step]) -> Step | None:
+        """One step in a window of its own; None if the run is over."""
+        schedule = self._ledger.schedule
+        if self._timer.progress >= 1:
+            return None
         step = next(steps, None)
-        self._ledger.on_training_start = None
+        if step is None and schedule.step:
+            return None
         if not isinstance(step, Step):
             raise JobError(f"train() must yield a Step after each step, and gave {step!r}.")
-        if self._job.data and not self._ledger.data_was_read:
-            raise Unsupported("The workload never read ctx.data. Run it without a dataset.")
-        self._ledger.schedule.step = 1
-        self._recent.append(step.metrics)
-        self._timer.add_step(step.items)
-        self._close_window(1)
-        with self._timer.paused():
+        if schedule.step == 0:
+            self._ledger.on_training_start = None
+            if self._job.data and not self._ledger.data_was_read:
+                raise Unsupported("The workload never read ctx.data. Run it without a dataset.")
             if self._job.rank > 0:
                 _seed(self._ctx.rank_seed)  # the same model and data, but noise of its own
-            self._link.wait_for_start()
+        schedule.step += 1
+        self._recent.append(step.metrics)
+        self._timer.add_step(step.items)
+        self._first_metrics.append(self._close_window(1))
+        return step
 
     def _measure(self, steps: Iterator[Step], judge: Judge) -> None:
         timer, schedule = self._timer, self._ledger.schedule
         add_step, remember = timer.add_step, self._recent.append
         closed_at = schedule.step
-        check_at = max(judge.interval, 2)
+        check_at = max(judge.interval, closed_at + 1)
         if timer.progress >= 1:
             return
         for step in steps:
@@ -158,20 +194,41 @@ class Measurement:
         return dict(window.metrics)
 
     def _summarize(self) -> None:
-        result, windows = self.result, self._timer.windows
-        if warning := self._timer.settle():
-            self._ctx.warn(warning)
-        result.windows.extend(windows)
-        result.rate.value = steady_rate(windows)
+        result, ledger = self.result, self._ledger
+        result.MergeFrom(self._timer.result())
         if not 0 < result.rate.value < math.inf:
             raise JobError("The steps counted no items. Each Step must say how many it processed.")
-        result.times.warmup = sum(window.seconds for window in windows if window.warmup)
-        result.times.measured = sum(window.seconds for window in windows if not window.warmup)
-        result.times.data_wait = sum(window.data_wait for window in windows if not window.warmup)
-        read_means = self._recent.queue_means(max(1, self._ledger.schedule.step // 4))
+        read_means = self._recent.queue_means(max(1, ledger.schedule.step // 4))
         devices.wait_for(self._ctx.devices)
         result.metrics.update(self._finite(read_means(), "The metric"))
-        result.warnings[:] = self._ledger.warnings
+        result.peak_memory.CopyFrom(devices.peak_memory(self._ctx.devices))
+        ledger.warnings += result.warnings
+        self._check_learning()
+        if self._training.precision == "fp16":
+            self._count_skipped_steps()
+        result.warnings[:] = ledger.warnings
+
+    def _check_learning(self) -> None:
+        goal, steps = self._workload.spec.learns, self._ledger.schedule.step
+        # A return may stay level for long, and trained weights may have no further to go.
+        if not goal or goal.higher_is_better or self._training.checkpoint:
+            return
+        firsts = [figures[goal.metric] for figures in self._first_metrics if goal.metric in figures]
+        last = self.result.metrics.get(goal.metric)
+        if steps >= _STEPS_TO_LEARN and firsts and last and last >= (first := fmean(firsts)):
+            self._ctx.warn(
+                f"The {goal.metric} did not fall in {steps} steps: from {first:.4g} to {last:.4g}. "
+                "Check the learning rate and the data; if they are right, suspect the device."
+            )
+
+    def _count_skipped_steps(self) -> None:
+        skipped = int(sum(updater.skipped for updater in self._ledger.updaters.values()))
+        self.result.skipped_steps = skipped
+        if skipped > _USUAL_SKIPS * self._ledger.schedule.step:
+            self._ctx.warn(
+                f"The loss scaler skipped {skipped} optimizer steps in "
+                f"{self._ledger.schedule.step}, which does less work. Set a lower loss_scale."
+            )
 
     def _keep_load(self, steps: Iterator[Step]) -> None:
         """Go on working, so that the devices still being measured do not get a quieter machine."""

@@ -46,7 +46,7 @@ class Options(_message.Message):
     sample_duration: _builtins.float
     """A window closes at the first step boundary after this long. Default 0.5."""
     warmup: _builtins.float
-    """The least warm-up after the first step; any more is found from the samples. Default 1."""
+    """The least warm-up after the first four steps; any more is found from the samples. Default 1."""
     timeout: _builtins.float
     """Fail a job that takes longer, set-up included. Default: 1800 more than it may measure for."""
     seed: _builtins.int
@@ -60,9 +60,9 @@ class Options(_message.Message):
     tolerance: _builtins.float
     """Stop once the 95% interval lies within this share of the rate. Default 0.01."""
     min_duration: _builtins.float
-    """With `tolerance`: measure at least this long. Default 5."""
+    """With neither `duration` nor `max_count`: measure at least this long. Default 5."""
     max_duration: _builtins.float
-    """With `tolerance`: stop after this long, whatever the interval. Default 60."""
+    """Likewise: stop after this long, whatever the interval. Default 60."""
     def __init__(
         self,
         *,

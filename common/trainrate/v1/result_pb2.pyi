@@ -953,7 +953,7 @@ class Times(_message.Message):
     compute: _builtins.float
     """The rest of `measured`, after `data_wait`."""
     proof: _builtins.float
-    """The steps of `Proof`, between `setup` and `warmup`."""
+    """The part of `warmup` spent in the steps of `Proof`."""
     def __init__(
         self,
         *,

@@ -43,7 +43,8 @@ class Display:
             self._progress.pop(event.index, None)
         if self._live.is_started:
             due = time.monotonic() - self._drawn > _SECONDS_BETWEEN_FRAMES
-            if due or not event.HasField("progress"):
+            fits = len(self._run.results) < self._console.height
+            if due or (fits and not event.HasField("progress")):
                 self._draw()
         elif event.HasField("result"):
             self._console.print(f"{label(event.result)}: {outcome(event.result)}")

@@ -11,10 +11,13 @@ import time
 from pathlib import Path
 
 from trainrate.errors import UsageError
+from trainrate.escaping import csv_cell
 from trainrate.results import to_json
 from trainrate.v1.result_pb2 import Result, Run
 
 RUN_FILE = "run.json"
+_QUICK_SAVE_SECONDS = 0.25
+_SAVING_SHARE = 0.1
 _RESULT_COLUMNS = ("name", "workload", "node", "device", "repeat", "unit")
 _WINDOW_COLUMNS = ("warmup", "items", "seconds", "steps", "data_wait")
 
@@ -30,6 +33,7 @@ class RunFolder:
         #: Why the latest `save` failed.
         self.error: str | None = None
         self._tensorboard = tensorboard
+        self._next_save = 0.0
         if not replace and (self.path / RUN_FILE).exists():
             raise UsageError(f"{self.path} holds a run. Choose another --out, or use --resume.")
         absolute = self.path.absolute()
@@ -41,12 +45,20 @@ class RunFolder:
 
     def save(self, run: Run) -> None:
         """A full disk does not stop the measuring, whose results can still be printed."""
+        began = time.monotonic()
         try:
             self._write(run)
         except OSError as error:
             self.error = error.strerror
         else:
             self.error = None
+        took = time.monotonic() - began
+        self._next_save = began + took / _SAVING_SHARE if took > _QUICK_SAVE_SECONDS else 0
+
+    def save_unless_busy(self, run: Run) -> None:
+        """A fleet's run is large and its results come thick, so some wait for a later save."""
+        if time.monotonic() >= self._next_save:
+            self.save(run)
 
     def _write(self, run: Run) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
@@ -76,19 +88,14 @@ def _windows_csv(run: Run) -> str:
     metrics = sorted({name for r in run.results for window in r.windows for name in window.metrics})
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(_cell, [*_RESULT_COLUMNS, "window", *_WINDOW_COLUMNS, "rate", *metrics]))
+    writer.writerow(map(csv_cell, [*_RESULT_COLUMNS, "window", *_WINDOW_COLUMNS, "rate", *metrics]))
     for result in run.results:
         for number, window in enumerate(result.windows):
             row = [getattr(result, column) for column in _RESULT_COLUMNS]
             row += [number, *(getattr(window, column) for column in _WINDOW_COLUMNS)]
             row += [window.items / window.seconds, *(window.metrics.get(m, "") for m in metrics)]
-            writer.writerow(map(_cell, row))
+            writer.writerow(map(csv_cell, row))
     return text.getvalue()
-
-
-def _cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 
 def _write_events(result: Result, folder: Path) -> None:

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import grpc
 
@@ -18,12 +19,20 @@ from trainrate.v1 import coordinator_pb2_grpc as rpc
 from trainrate.v1.result_pb2 import Run, State
 from trainrate_services.cli.display import Display
 from trainrate_services.cli.folder import RunFolder
-from trainrate_services.cli.remote import CALL_SECONDS, calling, exit_status
+from trainrate_services.cli.remote import (
+    CALL_SECONDS,
+    calling,
+    events_through_restarts,
+    exit_status,
+)
 from trainrate_services.cli.tables import print_plan, print_run
 from trainrate_services.coordinator.launchers.local import LocalLauncher
 from trainrate_services.coordinator.runs import Runs
 from trainrate_services.coordinator.service import serving_coordinator
 from trainrate_services.coordinator.store import Store
+
+if TYPE_CHECKING:
+    from trainrate_services.cli.acceptance import Acceptance
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -37,6 +46,7 @@ def run_and_save(
     out: Path | None,
     replace: bool,
     tensorboard: bool,
+    acceptance: "Acceptance | None",
     as_json: bool,
 ) -> int:
     """Returns the exit status."""
@@ -49,21 +59,27 @@ def run_and_save(
             return await _Client(stub, folder, notices).run(request)
 
     run = asyncio.run(call())
+    if acceptance and not request.dry_run:
+        acceptance.judge(run)
+        folder.save(run)
     if as_json:
         print(to_json(run))
     elif request.dry_run:
         print_plan(run)
     else:
-        print_run(run, {})
+        print_run(run, {}, verdicts=not acceptance)
     if request.dry_run:
         return int(any(result.HasField("failure") for result in run.results))
+    status = acceptance.conclude(run, stderr=as_json) if acceptance else exit_status(run.state)
+    if any(node.verdict == "fail" for node in run.verdicts):
+        status = 1
     sys.stdout.flush()
     if folder.error:
         _tell(f"\nError: cannot save in {folder.path}: {folder.error}.")
         return 1
     unfinished = "" if run.state == State.STATE_SUCCEEDED else " --resume runs the rest."
     _tell(f"\nSaved in {folder.path}.{unfinished}")
-    return exit_status(run.state)
+    return status
 
 
 @asynccontextmanager
@@ -109,6 +125,7 @@ class _Client:
             await self._refresh(self._run.run_id)
         except grpc.aio.AioRpcError as error:
             run_id = self._run.run_id
+            self._folder.save(self._run)
             _tell(f"Lost the coordinator ({error.details()}). Try `trainrate status {run_id}`.")
         finally:
             cancelling.cancel()
@@ -117,13 +134,12 @@ class _Client:
     async def _follow(self, responses: AsyncIterator[pb.CoordinatorServiceRunResponse]) -> None:
         display = Display(self._run)
         with display.showing():
-            async for response in responses:
-                event = response.event
+            async for event in events_through_restarts(self._stub, self._run.run_id, responses):
                 if event.HasField("started"):
                     self._run.results[event.index].state = State.STATE_RUNNING
                 elif event.HasField("result"):
                     self._run.results[event.index].CopyFrom(event.result)
-                    self._folder.save(self._run)
+                    self._folder.save_unless_busy(self._run)
                 display.show(event)
 
     async def _refresh(self, run_id: str) -> None:
@@ -145,4 +161,5 @@ class _Client:
     async def _cancel_on_interrupt(self) -> None:
         await self._interrupted.wait()
         with suppress(grpc.aio.AioRpcError):  # then the stream breaks too, and says why
-            await self._stub.Cancel(pb.CoordinatorServiceCancelRequest(run_id=self._run.run_id))
+            request = pb.CoordinatorServiceCancelRequest(run_id=self._run.run_id)
+            await self._stub.Cancel(request, wait_for_ready=True)

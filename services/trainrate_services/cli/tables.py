@@ -1,5 +1,7 @@
 """Runs as tables. Every cell is plain text, whatever a user named things."""
 
+import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import Console, RenderableType
@@ -8,8 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from trainrate.results import state_name
+from trainrate.timing.doubts import in_words, margin_of
 from trainrate.v1.event_pb2 import Progress
-from trainrate.v1.result_pb2 import Result, Run, State
+from trainrate.v1.result_pb2 import Rate, Result, Run, State
 
 _STYLES = {
     State.STATE_SUCCEEDED: "green",
@@ -49,9 +52,15 @@ def label(result: Result) -> str:
     return f"{numbered_name(result)} on {result.node} {result.device}".rstrip()
 
 
+def interval(rate: Rate) -> str:
+    """Or why there is none."""
+    margin = margin_of(rate)
+    return rate.stability.replace("_", " ") if margin is None else f"±{max(margin, 1e-4):.2%}"
+
+
 def outcome(result: Result) -> str:
     if result.HasField("rate"):
-        return f"{number(result.rate.value)} {result.unit}/s"
+        return f"{number(result.rate.value)} {result.unit}/s {interval(result.rate)}".rstrip()
     return f"failed: {result.failure.cause}" if result.failure.cause else state_name(result.state)
 
 
@@ -73,23 +82,54 @@ def results_table(results: Sequence[Result], progress: Sequence[Progress | None]
                 result.preset,
                 number(rate) if live or result.HasField("rate") else "",
                 f"{result.unit}/s" if result.unit else "",
+                interval(result.rate),
                 number(metrics["loss"]) if "loss" in metrics else "",
                 state,
             ]
         )
-    return make_table(["workload", "device", "preset", "rate", "unit", "loss", "state"], rows)
+    columns = ["workload", "device", "preset", "rate", "unit", "95%", "loss", "state"]
+    return make_table(columns, rows)
 
 
-def print_run(run: Run, progress: Mapping[int, Progress]) -> None:
+def print_run(run: Run, progress: Mapping[int, Progress], *, verdicts: bool = True) -> None:
     console = make_console()
     console.print(results_table(run.results, [progress.get(i) for i in range(len(run.results))]))
     for result in run.results:
         if lines := list(_details(result)):
             console.print(f"\n{label(result)}", style="bold")
             console.print("\n".join(f"  {line}" for line in lines), soft_wrap=True)
+    if run.repeats:
+        units = {result.name: f"{result.unit}/s" for result in run.results}
+        rows = (
+            [
+                r.name,
+                f"{r.node} {r.device}",
+                str(r.count),
+                number(r.rate.value),
+                units[r.name],
+                interval(r.rate),
+            ]
+            for r in run.repeats
+        )
+        console.print("\nAcross the repeats", style="bold")
+        console.print(make_table(["workload", "device", "n", "rate", "unit", "95%"], rows))
+    # One device with nothing to compare it to is always inconclusive, and its failures stand above.
+    if (
+        verdicts
+        and len({(result.node, result.device) for result in run.results}) > 1
+        and run.verdicts
+    ):
+        rows = ([each.node, each.verdict, "\n".join(each.reasons)] for each in run.verdicts)
+        console.print()
+        console.print(make_table(["node", "verdict", "why"], rows))
 
 
 def _details(result: Result) -> Iterable[str]:
+    yield from (bottleneck.message for bottleneck in result.bottlenecks)
+    if result.efficiency.peak_source:
+        cost = result.efficiency
+        flops = number(result.rate.value * cost.flops_per_item / 1e12)
+        yield f"{flops} TFLOP/s, {cost.peak_ratio:.0%} of the {cost.peak_source} peak"
     if result.auto_batch_size and result.HasField("rate"):
         yield f"batch_size auto found {result.params['batch_size']:.0f}"
     if result.times.compile:
@@ -115,11 +155,28 @@ def print_plan(plan: Run) -> None:
             result.preset,
             result.options.data or "synthetic",
             _ending(result),
+            f"{result.options.timeout:g} s" if result.options.timeout else "",
         ]
         for result in plan.results
     )
     columns = ["workload", "node", "device", "repeat", "placement", "preset", "data", "ends"]
-    make_console().print(make_table(columns, rows))
+    console = make_console()
+    console.print(make_table([*columns, "timeout"], rows))
+    if longest := max(_time_limits(plan).values(), default=0):
+        console.print(f"\nThe time limits add up to {longest:g} s ({in_words(longest)}) a node.")
+
+
+def _time_limits(plan: Run) -> Counter[str]:
+    """By node. With the placement `each`, all devices share one job."""
+    jobs = {
+        (r.name, r.repeat, r.node, r.placement == "each" or r.device): r
+        for r in plan.results
+        if r.state == State.STATE_QUEUED
+    }
+    seconds: Counter[str] = Counter()
+    for result in jobs.values():
+        seconds.update(dict.fromkeys(result.node.split(","), math.ceil(result.options.timeout)))
+    return seconds
 
 
 def _ending(result: Result) -> str:
@@ -128,6 +185,9 @@ def _ending(result: Result) -> str:
     if result.HasField("failure"):
         return f"{result.failure.cause}: {result.failure.message}"
     options = result.options
+    if options.max_duration:
+        span = f"{options.min_duration:g} to {options.max_duration:g} s"
+        return f"at ±{100 * options.tolerance:g}%, after {span}"
     limits = [f"{options.duration:g} s"] if options.duration else []
     limits += [f"{options.max_count:,.0f} {result.unit}"] if options.max_count else []
     return f"after {' or '.join(limits)}"

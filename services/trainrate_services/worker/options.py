@@ -1,14 +1,14 @@
 """Checks a request's options and fills in their defaults."""
 
 import math
+from dataclasses import fields
 
 from trainrate.errors import UsageError
-from trainrate.timing import Limits
+from trainrate.timing.limits import Limits
 from trainrate.v1.request_pb2 import Options
 
-DEFAULT_DURATION = 10.0
 SET_UP_ALLOWANCE = 1800.0
-_LIMITS = ("duration", "max_count", "sample_duration", "warmup")
+_LIMITS = {field.name for field in fields(Limits)}
 # A shorter window would measure the reporting rather than the training.
 _SHORTEST_WINDOW = 0.01
 
@@ -23,6 +23,7 @@ def resolve_options(given: Options) -> Options:
     options = Options(
         sample_duration=Limits.sample_duration,
         warmup=Limits.warmup,
+        tolerance=Limits.tolerance,
         seed=0,
         evaluate=False,
         save_checkpoints=False,
@@ -30,11 +31,31 @@ def resolve_options(given: Options) -> Options:
     options.MergeFrom(given)
     if options.sample_duration < _SHORTEST_WINDOW:
         raise UsageError(f"sample_duration must be at least {_SHORTEST_WINDOW}.")
-    if not options.HasField("duration") and not options.HasField("max_count"):
-        options.duration = DEFAULT_DURATION
+    if options.tolerance >= 1:
+        raise UsageError(f"tolerance is a share, such as 0.01 for 1%, not {options.tolerance:g}.")
+    if not (options.duration or options.max_count):
+        _bound_duration(options)
+    elif options.min_duration or options.max_duration:
+        raise UsageError(
+            "min_duration and max_duration bound a job that stops by its tolerance. "
+            "Leave them out, or leave out duration and max_count."
+        )
     if not options.HasField("timeout"):
-        options.timeout = SET_UP_ALLOWANCE + options.warmup + options.duration
+        # A warm-up that is found in the samples may double a set duration.
+        longest = options.max_duration or 2 * options.duration
+        options.timeout = SET_UP_ALLOWANCE + options.warmup + longest
     return options
+
+
+def _bound_duration(options: Options) -> None:
+    """A default gives way to the bound that was given."""
+    options.max_duration = options.max_duration or max(Limits.max_duration, options.min_duration)
+    options.min_duration = options.min_duration or min(Limits.min_duration, options.max_duration)
+    if options.min_duration > options.max_duration:
+        raise UsageError(
+            f"min_duration ({options.min_duration:g} s) exceeds max_duration "
+            f"({options.max_duration:g} s). Lower the one or raise the other."
+        )
 
 
 def timer_limits(options: Options) -> dict[str, float]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from trainrate.failures import OUT_OF_MEMORY
-from trainrate.timing import steady_rate
+from trainrate.timing.windows import steady_rate
 from trainrate.v1.result_pb2 import Failure, Result, State
 
 MEBIBYTE = 2**20

@@ -5,24 +5,29 @@ from typing import Any
 import click
 from click import argument, option
 
-from trainrate_services.cli.options import PATH, json_option, seconds
+from trainrate_services.cli.options import PATH, json_option, seconds, share
 
 
 @click.command("run", context_settings={"ignore_unknown_options": True})
 @argument("words", nargs=-1, metavar="[WORKLOAD|FOLDER]... [-- --PARAMETER VALUE...]")
-@option("--suite", default="", metavar="NAME|FILE", help="quick, classic, all, or a YAML file.")
+@option(
+    "--suite", default="", metavar="NAME|FILE", help="quick, acceptance, classic, all, or YAML."
+)
 @option("--preset", default="", help="Default: standard on a GPU, tiny on a CPU.")
 @option("--data", metavar="PATH", help="A real dataset. Default: synthetic data.")
 @option("--device", multiple=True, help="Such as cuda, cuda:0,cuda:1 or cpu. Default: every GPU.")
-@option("--nodes", multiple=True, help="Some of the coordinator's nodes. Default: all.")
-@option("--placement", default="", help="each, solo, together (DDP) or progression.")
+@option("--nodes", multiple=True, help="Names, or labels such as pool=new. Default: all.")
+@option("--placement", default="", help="each, solo, together, per_node or progression.")
 @option("--precision", help="fp32, tf32, bf16 or fp16.")
 @option("--compile", is_flag=True, help="Use torch.compile.")
 @option("--repeat", type=click.IntRange(1, 1000), metavar="N", help="Measure this many times.")
-@option("--duration", type=seconds, metavar="TIME", help="Measure for this long. Default: 10s.")
-@option("--max-count", type=float, metavar="N", help="Stop after this many items.")
+@option("--tolerance", type=share, metavar="SHARE", help="Stop when this sure. Default: 1%.")
+@option("--min-duration", type=seconds, metavar="TIME", help="But not sooner. Default: 5s.")
+@option("--max-duration", type=seconds, metavar="TIME", help="And not later. Default: 60s.")
+@option("--duration", type=seconds, metavar="TIME", help="Measure for this long instead.")
+@option("--max-count", type=float, metavar="N", help="Or stop after this many items.")
 @option("--sample-duration", type=seconds, metavar="TIME", help="A window. Default: 0.5s.")
-@option("--warmup", type=seconds, metavar="TIME", help="Not measured. Default: 1s.")
+@option("--warmup", type=seconds, metavar="TIME", help="The least warm-up. Default: 1s.")
 @option("--timeout", type=seconds, metavar="TIME", help="Fail a job that takes longer.")
 @option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help="Default: 0.")
 @option("--evaluate", is_flag=True, default=None, help="Add quality figures on held-out data.")
@@ -31,6 +36,8 @@ from trainrate_services.cli.options import PATH, json_option, seconds
 @option("--out", type=PATH, metavar="DIR", help="Where to save. Default: results/<time>.")
 @option("--resume", type=PATH, metavar="DIR", help="Run what is missing or failed in a saved run.")
 @option("--target", default="", metavar="HOST:PORT", help="A coordinator. Default: run here.")
+@option("--baseline", default="", metavar="PATH", help="Accept or refuse each node against this.")
+@option("--fail-below", type=share, metavar="SHARE", help="With --baseline. Default: 3%.")
 @option("--dry-run", is_flag=True, help="Print the plan and start nothing.")
 @json_option
 def command(
@@ -47,6 +54,8 @@ def command(
     out: Path | None,
     resume: Path | None,
     target: str,
+    baseline: str,
+    fail_below: float | None,
     dry_run: bool,
     as_json: bool,
     **options: Any,
@@ -61,6 +70,13 @@ def command(
     from trainrate_services.cli.arguments import complete_request
     from trainrate_services.cli.run import run_and_save
 
+    acceptance = None
+    if baseline:
+        from trainrate_services.cli.acceptance import Acceptance
+
+        acceptance = Acceptance.prepare(baseline, fail_below, target)
+    elif fail_below is not None:
+        raise click.UsageError("--fail-below needs a --baseline to compare with.")
     request = CoordinatorServiceRunRequest(
         preset=preset,
         devices=device,
@@ -84,6 +100,7 @@ def command(
             out=out or resume,
             replace=resume is not None and out in (None, resume),
             tensorboard=tensorboard,
+            acceptance=acceptance,
             as_json=as_json,
         )
     )

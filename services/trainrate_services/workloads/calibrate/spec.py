@@ -1,7 +1,7 @@
 """No model: each step sleeps until it is due, so the true rate is known, stalls included.
 
 It proves the whole path from the timer to the result. `rate_error` is how far the measured rate
-lies from the true one, as a share. With `warmup_seconds`, make `--warmup` at least as long.
+lies from the true one, as a share.
 """
 
 from dataclasses import dataclass

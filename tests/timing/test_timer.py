@@ -5,61 +5,35 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainrate.timing import Limits, Timer, steady_rate
+from tests.timing.support import Clock, measure, stalling
+from trainrate.timing.limits import Limits
+from trainrate.timing.timer import Timer
+from trainrate.timing.windows import MOST_WINDOWS, steady_rate
 from trainrate.v1.result_pb2 import Window
 
 
-class Clock:
-    now = 1000.0
-
-    def __call__(self):
-        return self.now
-
-
-def measure(steps, merge=None, **limits):
-    """Run steps of (items, seconds) on a fake clock."""
-    clock = Clock()
-    timer = Timer(Limits(**limits), clock=clock, merge=merge)
-    for items, seconds in steps:
-        clock.now += seconds
-        if timer.add_step(items):
-            timer.close_window()
-            if timer.progress >= 1:
-                break
-    else:
-        if sum(window.steps for window in timer.windows) < len(steps):
-            timer.close_window()
-    timer.warning = timer.settle()
-    timer.rate = steady_rate(timer.windows)
-    return timer
-
-
-def stalling(every, seconds):
-    return ((32, 0.1 + (seconds if n % every == 0 else 0)) for n in itertools.count(1))
-
-
 def test_a_stall_of_2_s_every_50_steps():
-    assert measure(stalling(50, 2), duration=700).rate == pytest.approx(229, abs=1)
+    assert measure(stalling(50, 2), duration=700).rate.value == pytest.approx(229, abs=1)
 
 
 def test_a_stall_of_5_s_every_200_steps():
-    assert measure(stalling(200, 5), duration=2500).rate == pytest.approx(256, abs=1)
+    assert measure(stalling(200, 5), duration=2500).rate.value == pytest.approx(256, abs=1)
 
 
 def test_20_s_of_compilation_then_31_steps():
-    timer = measure([(32, 20)] + [(32, 0.1)] * 31)
-    assert timer.rate == pytest.approx(320)
-    assert timer.warning is None
+    result = measure([(32, 20)] + [(32, 0.1)] * 31)
+    assert result.rate.value == pytest.approx(320)
+    assert not result.warnings
 
 
 def test_a_whole_run_of_under_a_second_has_a_rate_and_a_warning():
-    timer = measure([(32, 0.1)] * 9)
-    assert timer.rate == pytest.approx(320)
-    assert "warm-up" in timer.warning
+    result = measure([(32, 0.1)] * 9)
+    assert result.rate.value == pytest.approx(320)
+    assert "warm-up" in result.warnings[0]
 
 
 def test_a_single_step_has_a_rate():
-    assert measure([(32, 0.1)]).rate == pytest.approx(320)
+    assert measure([(32, 0.1)]).rate.value == pytest.approx(320)
 
 
 def test_a_jump_of_the_wall_clock_changes_nothing(monkeypatch):
@@ -76,14 +50,14 @@ def test_a_jump_of_the_wall_clock_changes_nothing(monkeypatch):
 
 
 def test_steps_longer_than_a_window():
-    timer = measure(itertools.repeat((100, 1.5)), duration=10)
-    assert timer.rate == pytest.approx(66.67, abs=0.01)
-    assert {window.steps for window in timer.windows} == {1}
+    result = measure(itertools.repeat((100, 1.5)), duration=10)
+    assert result.rate.value == pytest.approx(66.67, abs=0.01)
+    assert {window.steps for window in result.windows} == {1}
 
 
 def test_the_time_of_steps_without_items_counts():
-    assert measure(itertools.cycle([(32, 0.125), (0, 0.125)]), duration=10).rate == 128
-    assert measure(itertools.repeat((0, 0.1)), duration=2).rate == 0
+    assert measure(itertools.cycle([(32, 0.125), (0, 0.125)]), duration=10).rate.value == 128
+    assert measure(itertools.repeat((0, 0.1)), duration=2).rate.value == 0
 
 
 def test_one_device_wait_a_window_and_its_time_counts():
@@ -121,9 +95,9 @@ def test_paused_and_disturbed_time_stays_out_of_the_rate():
 
 
 def test_a_count_leaves_most_of_its_items_for_measuring():
-    timer = measure(itertools.repeat((10, 0.001)), max_count=1000)
-    assert sum(window.items for window in timer.windows if window.warmup) == 250
-    assert sum(window.items for window in timer.windows) == 1000
+    result = measure(itertools.repeat((10, 0.001)), max_count=1000)
+    assert sum(window.items for window in result.windows if window.warmup) == 250
+    assert sum(window.items for window in result.windows) == 1000
 
 
 step_lists = st.lists(st.tuples(st.integers(1, 500), st.floats(0.001, 3)), min_size=1, max_size=40)
@@ -132,11 +106,11 @@ step_lists = st.lists(st.tuples(st.integers(1, 500), st.floats(0.001, 3)), min_s
 @settings(derandomize=True, deadline=None)
 @given(step_lists, st.integers(1, 20_000))
 def test_windows_lose_nothing_and_stop_at_the_count(steps, count):
-    timer = measure(itertools.cycle(steps), max_count=count)
-    taken = list(itertools.islice(itertools.cycle(steps), sum(w.steps for w in timer.windows)))
+    result = measure(itertools.cycle(steps), max_count=count)
+    taken = list(itertools.islice(itertools.cycle(steps), sum(w.steps for w in result.windows)))
     items = [items for items, _ in taken]
-    assert sum(items[:-1]) < count <= sum(items) == sum(w.items for w in timer.windows)
-    assert sum(w.seconds for w in timer.windows) == pytest.approx(sum(s for _, s in taken))
+    assert sum(items[:-1]) < count <= sum(items) == sum(w.items for w in result.windows)
+    assert sum(w.seconds for w in result.windows) == pytest.approx(sum(s for _, s in taken))
 
 
 @settings(derandomize=True, deadline=None)
@@ -153,3 +127,26 @@ def test_ranks_agree_on_windows_whatever_their_own_clocks_say(ours, theirs):
     first, second = (measure(itertools.cycle(s), merge, duration=3) for s in (ours, theirs))
     assert first.windows == second.windows
     assert max(window.seconds for window in first.windows) == pytest.approx(0.51)
+
+
+def test_step_times_leave_out_the_warm_up_and_keep_the_stalls():
+    result = measure(itertools.chain([(32, 30)], stalling(50, 2)), duration=300)
+    times = result.step_time
+    assert (times.p50, times.p90, times.p99, times.max) == pytest.approx((0.1, 0.1, 2.1, 2.1))
+
+
+def test_a_long_run_keeps_few_windows_and_step_times_and_loses_no_item():
+    clock = Clock()
+    timer = Timer(Limits(duration=1e9, sample_duration=0.01), clock=clock)
+    for step in range(120_000):
+        clock.now += 5 if step == 70_000 else 0.002 if step % 5 == 0 else 0.001
+        if timer.add_step(1):
+            timer.close_window()
+    timer.add_step(1)
+    timer.close_window()
+    result = timer.result()
+    assert MOST_WINDOWS / 4 < len(result.windows) <= MOST_WINDOWS
+    assert sum(window.items for window in result.windows) == 120_001
+    assert timer._step_times._count <= 50_000
+    times = result.step_time
+    assert (times.p50, times.p90, times.max) == pytest.approx((0.001, 0.002, 5))

@@ -1,0 +1,51 @@
+"""Decides when a run has been measured."""
+
+import math
+from collections.abc import Sequence
+
+from trainrate.timing.estimate import Estimate
+from trainrate.timing.limits import Limits
+from trainrate.v1.result_pb2 import Window
+
+#: With fewer, a stall or a slow swing has had too little chance to show.
+FEWEST_TO_STOP = 16
+# While the interval is still far too wide, the run grows by up to this much between looks.
+_LONGEST_LEAP = 1.25
+
+
+class StoppingRule:
+    """It sees nothing but windows, so ranks that have the same ones decide alike."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        #: The seconds of measuring that it wants so far. It looks again when they have passed.
+        self.due = limits.duration
+        if limits.is_adaptive:
+            self.due = min(limits.min_duration, limits.max_duration)
+
+    @property
+    def longest(self) -> float:
+        """The seconds after which it stops at the latest, as far as it knows."""
+        return self._limits.max_duration if self._limits.is_adaptive else self.due
+
+    def is_met(self, windows: Sequence[Window], seconds: float) -> bool:
+        """`windows` are those that may count, and `seconds`, at least `due`, is their length."""
+        limits = self._limits
+        if limits.is_adaptive and seconds >= limits.max_duration:
+            return True
+        if limits.is_adaptive and len(windows) < FEWEST_TO_STOP:
+            return False
+        found = Estimate(windows, limits.tolerance)
+        if not limits.is_adaptive:
+            self.due = limits.duration + min(found.warmup, limits.duration)
+            return seconds >= self.due
+        shortfall = found.margin / limits.tolerance
+        self.due = max(
+            found.warmup + limits.min_duration, seconds * min(_LONGEST_LEAP, math.sqrt(shortfall))
+        )
+        self.due = min(self.due, limits.max_duration)
+        return (
+            seconds >= self.due
+            and len(windows) - found.cut >= FEWEST_TO_STOP
+            and found.rate().stability == "steady"
+        )

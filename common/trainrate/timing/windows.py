@@ -1,0 +1,40 @@
+"""Lists of windows: their rate, and keeping them short however long a run lasts."""
+
+from collections.abc import Sequence
+
+from trainrate.v1.result_pb2 import Window
+
+MOST_WINDOWS = 2048
+
+
+def steady_rate(windows: Sequence[Window]) -> float:
+    """Total items over total time, outside the warm-up: a stall weighs as long as it lasts."""
+    steady = [window for window in windows if not window.warmup]
+    return sum(window.items for window in steady) / sum(window.seconds for window in steady)
+
+
+def append_bounded(windows: list[Window], window: Window) -> None:
+    """Past `MOST_WINDOWS`, neighbours are joined into windows of about equal length."""
+    windows.append(window)
+    if len(windows) <= MOST_WINDOWS:
+        return
+    longest = 3 * sum(each.seconds for each in windows) / MOST_WINDOWS
+    joined = [windows[0]]
+    for each in windows[1:]:
+        last = joined[-1]
+        if last.warmup == each.warmup and last.seconds + each.seconds <= longest:
+            joined[-1] = _join(last, each)
+        else:
+            joined.append(each)
+    windows[:] = joined
+
+
+def _join(earlier: Window, later: Window) -> Window:
+    return Window(
+        items=earlier.items + later.items,
+        seconds=earlier.seconds + later.seconds,
+        steps=earlier.steps + later.steps,
+        data_wait=earlier.data_wait + later.data_wait,
+        warmup=later.warmup,
+        metrics=later.metrics,
+    )

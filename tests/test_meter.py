@@ -1,0 +1,84 @@
+import subprocess
+import sys
+import time
+from functools import partial
+
+import pytest
+from prometheus_client import REGISTRY
+
+from tests.processes import DIRECT
+from tests.timing.support import Clock
+from trainrate.meter import Meter
+from trainrate.timing.timer import Timer
+
+GAUGE = "trainrate_throughput_items_per_second"
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr("trainrate.meter.Timer", partial(Timer, clock=clock))
+    return clock
+
+
+def gauges():
+    return [s for family in REGISTRY.collect() for s in family.samples if s.name == GAUGE]
+
+
+def test_a_loop_gets_a_rate_a_gauge_and_a_time_to_stop(clock):
+    meter = Meter('my "model"', unit="images", port=0)
+    clock.now += 40  # building the model
+    while not meter.step(32):
+        clock.now += 0.125
+    assert clock.now < 1060
+    assert str(meter) == 'my "model": 256.0 images/s ±0.0%'
+    with DIRECT.open(f"http://127.0.0.1:{meter._server.server_port}/metrics") as response:
+        (line,) = [line for line in response.read().decode().splitlines() if line.startswith(GAUGE)]
+    assert line.endswith(r'unit="images",workload="my \"model\""} 256.0')
+    meter.close()
+    assert not gauges()
+
+
+def test_training_may_go_on_and_a_later_fall_is_told(clock):
+    meter = Meter("long")
+    for step in range(4000):
+        clock.now += 0.1 if step < 3000 else 0.125
+        meter.step(32)
+    assert "The rate fell by 20.0% after 5 min" in str(meter)
+    assert [gauge.value for gauge in gauges()] == [pytest.approx(256)]
+    assert max(window.steps for window in meter.result().windows) <= 6
+    meter.close()
+
+
+def test_a_very_short_loop_has_a_rate_and_an_empty_one_an_error(clock):
+    meter = Meter("short")
+    with pytest.raises(ValueError, match="counted no step"):
+        meter.result()
+    for _ in range(3):
+        clock.now += 0.1
+        meter.step(32)
+    assert meter.result().rate.value == pytest.approx(320)
+    assert "during its warm-up" in str(meter)
+    meter.close()
+
+
+def test_it_waits_for_an_accelerator_only_once_that_is_in_use(monkeypatch):
+    import torch
+
+    waits = []
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device("cuda"))
+    monkeypatch.setattr(torch.accelerator, "synchronize", lambda: waits.append(time.monotonic()))
+    for in_use in (False, True):
+        monkeypatch.setattr(torch.cuda, "is_initialized", lambda in_use=in_use: in_use)
+        meter = Meter("waiting")
+        meter.step(1)
+        meter.close()
+        assert len(waits) == in_use
+
+
+def test_it_does_not_import_torch():
+    program = (
+        "import sys; from trainrate.meter import Meter; Meter('a').step(1);"
+        "print('torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

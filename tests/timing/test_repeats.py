@@ -1,0 +1,27 @@
+import math
+
+import numpy as np
+import pytest
+
+from trainrate.timing.repeats import across_repeats
+from trainrate.v1.result_pb2 import Rate, Result
+
+
+def repeats_of(*rates, device="cpu"):
+    return [Result(name="vae", device=device, rate=rate and Rate(value=rate)) for rate in rates]
+
+
+def test_the_interval_comes_from_the_spread_between_processes():
+    results = repeats_of(100, 102, None, 98) + repeats_of(50, device="cpu:1")
+    (repeats,) = across_repeats(results)
+    assert (repeats.device, repeats.count) == ("cpu", 3)
+    assert repeats.rate.value == pytest.approx((100 * 102 * 98) ** (1 / 3))
+    # Student's t for two degrees of freedom, a spread of 2%, and three processes.
+    half = 4.303 * 0.02 / math.sqrt(3)
+    assert math.log(repeats.rate.high / repeats.rate.value) == pytest.approx(half, rel=1e-3)
+
+
+def test_it_covers_the_true_rate_95_times_in_100():
+    trials = 100 * np.exp(np.random.default_rng(0).normal(0, 0.007, size=(1000, 4)))
+    rates = [next(across_repeats(repeats_of(*trial))).rate for trial in trials]
+    assert 930 <= sum(rate.low <= 100 <= rate.high for rate in rates) <= 970
