@@ -62,7 +62,8 @@ class Report:
         """Too few devices to judge their speed is no fault of a report, as it is of a diagnosis."""
         rejected = any(node.verdict == "fail" for node in self.source.run.verdicts)
         unfit = rejected or self.diagnosis.hardware_faults
-        return outcome(failed=self.failures or unfit, doubted=not self.complete)
+        doubted = not self.complete or self.diagnosis.doubts
+        return outcome(failed=self.failures or unfit, doubted=doubted)
 
 
 def make_report(

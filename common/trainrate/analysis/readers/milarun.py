@@ -95,19 +95,23 @@ def add_summary(summary: dict[str, Any], name: PurePosixPath, source: Source) ->
         parts = [([index], by_gpu[index]) for index in sorted(by_gpu, key=int)]
         if not parts or sum(part["n"] for _, part in parts) != train.get("n"):
             parts = [([str(index) for index in range(count)], train)]
+        failures = int(figures["failures"])
         for indices, part in parts:
+            jobs = int(part["n"] if len(parts) > 1 else figures["n"] - figures["failures"])
             if not is_positive(part.get("mean")):
+                failures += jobs
                 continue
             result = _new_result(test, node, indices, model)
-            jobs = part["n"] if len(parts) > 1 else figures["n"] - figures["failures"]
             result.state = State.STATE_SUCCEEDED
             result.rate.value = part["mean"] * len(indices) * _conversion(result)
             if is_positive(figures.get("peak_memory")):
                 result.peak_memory.device_bytes = figures["peak_memory"] * MEBIBYTE
             _add_repeats(source, result, jobs, part["std"] / part["mean"])
-            recorded = Recorded(jobs=jobs, samples=part["n"], mean=part["mean"], std=part["std"])
+            recorded = Recorded(
+                jobs=jobs, samples=int(part["n"]), mean=part["mean"], std=part["std"]
+            )
             source.add_imported(result, recorded)
-        if failures := int(figures["failures"]):
+        if failures:
             result = _new_result(test, node, ["?"] * count, model)
             fail(result, _crash(f"{failures} of its jobs failed. A summary does not say why."))
             source.add_imported(result, Recorded(jobs=failures, failures=failures))

@@ -44,7 +44,6 @@ _STYLE: dict[Any, object] = {
 }
 MOST_LINES = 64
 _MOST_POINTS = 150
-_WIDTH_INCHES = 3.7
 
 
 def rate_plot(row: Row, slow: Collection[Place]) -> Markup | None:
@@ -58,10 +57,11 @@ def rate_plot(row: Row, slow: Collection[Place]) -> Markup | None:
         warm_ends, steady = [], []
         for result in results:
             windows = [window for window in result.windows if window.seconds > 0]
-            times = _times(result, windows)
+            lengths = _lengths(result, windows)
+            times = np.cumsum(lengths) - lengths / 2
             speeds = np.array([window.items / window.seconds for window in windows])
             measured = np.array([not window.warmup for window in windows])
-            warm_ends.append([0, *times][int(measured.argmax())])
+            warm_ends.append(lengths[: measured.argmax()].sum())
             steady.append(speeds[measured])
             is_slow = (result.node, result.device) in slow
             _line(rates, times, speeds, len(results), is_slow)
@@ -90,7 +90,7 @@ def scaling_plot(steps: Sequence[Row]) -> Markup:
     """The rate against the number of devices, under the line of perfect scaling."""
     points = sorted((row.example.device.count(",") + 1, row.rate or 0) for row in steps)
     counts, rates = zip(*points, strict=True)
-    with _axes([1.9]) as (axes,):
+    with _axes([2.2], width=5.4) as (axes,):
         ideal = [rates[0] / counts[0] * count for count in counts]
         axes.plot(counts, ideal, color=_MUTED, linewidth=0.8, dashes=(4, 3))
         axes.plot(counts, rates, color=_ACCENT, linewidth=1.6, marker="o", markersize=3.5)
@@ -109,11 +109,11 @@ def _drawn(row: Row, slow: Collection[Place]) -> list[Result]:
     return others[:: max(1, math.ceil(len(others) / (MOST_LINES - len(marked))))] + marked
 
 
-def _times(result: Result, windows: Sequence[Window]) -> np.ndarray:
-    """When each window ended. milabench does not record that."""
+def _lengths(result: Result, windows: Sequence[Window]) -> np.ndarray:
+    """milabench records none, so its samples are counted."""
     if result.origin == "milabench":
-        return np.arange(1, len(windows) + 1)
-    return np.cumsum([window.seconds for window in windows])
+        return np.ones(len(windows))
+    return np.array([window.seconds for window in windows])
 
 
 def _line(axes: Axes, times: np.ndarray, values: np.ndarray, among: int, is_slow: bool) -> None:
@@ -135,12 +135,12 @@ def _line(axes: Axes, times: np.ndarray, values: np.ndarray, among: int, is_slow
 
 
 @contextmanager
-def _axes(heights: list[float]) -> Iterator[list[Axes]]:
+def _axes(heights: list[float], width: float = 3.7) -> Iterator[list[Axes]]:
     """Panels of these heights in inches. Fixed margins are far quicker than a fitted layout."""
     with style.context(["default", _STYLE]):
         total = sum(heights) + 0.25 + 0.17 * len(heights)
-        figure = Figure(figsize=(_WIDTH_INCHES, total))
-        figure.subplots_adjust(0.135, 0.34 / total, 0.975, 1 - 0.07 / total, hspace=0.2)
+        figure = Figure(figsize=(width, total))
+        figure.subplots_adjust(0.5 / width, 0.34 / total, 0.975, 1 - 0.07 / total, hspace=0.2)
         grid = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)
         panels = list(itertools.chain.from_iterable(grid))
         for panel in panels:

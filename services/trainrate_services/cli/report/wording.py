@@ -106,8 +106,9 @@ def hardware(report: Report) -> str:
 
 
 def headline(report: Report) -> str:
-    if report.complete and report.outcome == "fail":
-        return f"Every job of {report.n:,} succeeded, but the hardware did not pass."
+    if report.complete and report.outcome != "pass":
+        problem = "the hardware did not pass" if report.outcome == "fail" else "doubts remain"
+        return f"No job failed, but {problem}."
     if report.complete:
         return f"Complete: {counted(report.n, 'job')}, none failed."
     parts = [f"{report.failures:,} of {counted(report.n, 'job')} failed"] if report.failures else []
@@ -119,7 +120,7 @@ def headline(report: Report) -> str:
 def standing_of(report: Report) -> str:
     if not report.complete:
         return "incomplete"
-    return "failed" if report.outcome == "fail" else "complete"
+    return "complete" if report.outcome == "pass" else report.outcome
 
 
 def score_name(report: Report) -> str:
@@ -150,7 +151,9 @@ def findings(report: Report) -> list[str]:
     """What the diagnosis says of the hardware, and the verdicts that the run came with."""
     speed = report.diagnosis.speed
     lines = at_most([fault.message for fault in report.diagnosis.hardware_faults])
-    doubts = [doubt.message for doubt in (*speed.doubts, *speed.unjudged)]
+    # Where a run is incomplete, its headline already names the missing work.
+    unexplained = report.diagnosis.doubts if report.complete else []
+    doubts = [doubt.message for doubt in (*unexplained, *speed.doubts, *speed.unjudged)]
     lines += doubts[:1] or ([] if lines else ["No device lags behind its peers."])
     if doubts[1:]:
         lines.append(f"trainrate diagnose lists {counted(len(doubts) - 1, 'more doubt')}.")
@@ -193,12 +196,15 @@ def failure_lines(report: Report) -> list[str]:
     ]
 
 
+def origins(report: Report) -> list[str]:
+    return sorted({row.example.origin for row in report.rows} - {""})
+
+
 def notes(report: Report) -> list[str]:
-    origins = sorted({row.example.origin for row in report.rows} - {""})
     lines = [
         f"Imported: measured by {origin}'s loops, not trainrate's. Rates are in trainrate's "
         f"units; the score uses {origin}'s own figures."
-        for origin in origins
+        for origin in origins(report)
     ]
     return lines + at_most(report.source.notes)
 
