@@ -8,6 +8,7 @@ from tests.support import milarun_profile
 from trainrate.errors import UsageError
 from trainrate.hardware.devices import DeviceProbe
 from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
+from trainrate.v1.request_pb2 import Options
 from trainrate.v1.result_pb2 import Device, State
 from trainrate_services.coordinator.launchers.local import LocalLauncher
 from trainrate_services.coordinator.runs import Runs
@@ -45,6 +46,7 @@ def test_workloads_times_devices_times_repeats():
         ("each", ["a:cuda:0,cuda:1", "b:cuda:0,cuda:1"]),
         ("solo", ["a:cuda:0", "a:cuda:1", "b:cuda:0", "b:cuda:1"]),
         ("together", ["a:cuda:0,cuda:1 + b:cuda:0,cuda:1"]),
+        ("per_node", ["a:cuda:0,cuda:1", "b:cuda:0,cuda:1"]),
         ("progression", ["a:cuda:0", "a:cuda:0,cuda:1", "b:cuda:0", "b:cuda:0,cuda:1"]),
     ],
 )
@@ -107,6 +109,41 @@ def test_the_requests_limit_replaces_the_suites():
 def test_bad_requests(request_, message):
     with pytest.raises(UsageError, match=message):
         plan(**request_)
+
+
+def test_the_requests_way_to_stop_replaces_the_suites_and_its_timeout():
+    def options(of_suite, **asked):
+        suite = {"options": of_suite | {"timeout": 80}, "workloads": [{"workload": "vae"}]}
+        return plan(custom_suite=suite, options=asked)[0].suite.workloads[0].options
+
+    assert options({"min_duration": 5, "max_duration": 20}, duration=600) == Options(duration=600)
+    assert options({"duration": 3}, max_duration=600) == Options(max_duration=600)
+    assert options({"duration": 3}, seed=1).timeout == 80
+
+
+def test_gpu_params_apply_only_where_the_gpu_preset_does():
+    entry = {"workload": "vae", "gpu_params": {"batch_size": 7, "lr": 0.5}, "params": {"lr": 0.25}}
+
+    def settings(gpus, **request):
+        params = plan(gpus, custom_suite={"workloads": [entry]}, **request)[0].results[0].params
+        return params["batch_size"] == 7, params["lr"]
+
+    assert settings(1) == (True, 0.25)
+    assert settings(0) == settings(1, preset="standard") == (False, 0.25)
+
+
+def test_too_few_devices_leave_an_entry_out_with_one_notice_for_all_nodes():
+    team = {"workload": "vae", "placement": "progression", "min_devices": 2}
+    suite = {"workloads": [team, {"workload": "polynomial"}]}
+    run, _ = plan(1, tuple("abcdefg"), custom_suite=suite)
+    assert {result.name for result in run.results} == {"polynomial"}
+    assert list(run.notices) == [
+        "vae was left out on a, b, c, d, e and 2 more: it needs 2 devices that work together, "
+        "and has 1."
+    ]
+    assert jobs(gpus=2, custom_suite={"workloads": [team]}) == ["a:cuda:0,cuda:1"]
+    with pytest.raises(UsageError, match="Nothing is left to measure"):
+        plan(1, custom_suite={"workloads": [team]})
 
 
 def test_resuming_measures_only_what_is_not_kept():

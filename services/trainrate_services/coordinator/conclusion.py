@@ -30,4 +30,6 @@ async def conclude_and_judge(run: Run, launcher: Launcher) -> None:
 
 
 def _judge(run: Run) -> list[NodeVerdict]:
-    return []
+    from trainrate.analysis.nodes import judge_nodes  # numpy and scipy would slow every start
+
+    return judge_nodes(run)

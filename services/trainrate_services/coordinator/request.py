@@ -20,6 +20,9 @@ from trainrate_services.suites import DEFAULT_SUITE, builtin_suite, milarun
 from trainrate_services.workloads import workload_names
 
 MOST_REPEATS = 1000
+# Two ways to say when a job stops, which exclude each other.
+_FIXED_STOP = ("duration", "max_count")
+_ADAPTIVE_STOP = ("min_duration", "max_duration")
 
 
 async def describe_workloads(
@@ -148,6 +151,9 @@ class _Settings:
             error = unknown_name("parameter", _plain(unknown[0]), self.known)
             raise UsageError(f"{entry.name}: {error}")
         own_data = self._options.data
+        asked = {*map(_plain, shared), *(field.name for field, _ in request.options.ListFields())}
+        if not asked.isdisjoint(_FIXED_STOP + _ADAPTIVE_STOP):
+            self._options.ClearField("timeout")  # it was chosen for the suite's own length
         unknown = self._take(shared, request.options)
         if workload and not workload.data and self._options.data != own_data:
             self._options.ClearField("data")
@@ -193,9 +199,14 @@ class _Settings:
         return unknown
 
     def _merge(self, stronger: Options) -> None:
-        if stronger.HasField("duration") or stronger.HasField("max_count"):
-            self._options.ClearField("duration")
-            self._options.ClearField("max_count")
+        given = {field.name for field, _ in stronger.ListFields()}
+        replaced: tuple[Any, ...] = ()
+        if not given.isdisjoint(_FIXED_STOP):
+            replaced = _FIXED_STOP + _ADAPTIVE_STOP
+        elif not given.isdisjoint(_ADAPTIVE_STOP):
+            replaced = _FIXED_STOP
+        for name in replaced:
+            self._options.ClearField(name)
         self._options.MergeFrom(stronger)
 
 
