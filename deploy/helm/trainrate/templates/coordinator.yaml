@@ -1,0 +1,65 @@
+{{- $name := include "trainrate.name" . }}
+{{- $claim := printf "%s-results" $name }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name }}
+  labels: {{- include "trainrate.labels" . | nindent 4 }}
+spec:
+  # The results have one owner.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels:
+      {{- include "trainrate.selector" . | nindent 6 }}
+      app.kubernetes.io/component: coordinator
+  template:
+    metadata:
+      labels:
+        {{- include "trainrate.labels" . | nindent 8 }}
+        app.kubernetes.io/component: coordinator
+      annotations:
+        checksum/settings: {{ print (include (print .Template.BasePath "/launcher.yaml") .) .Values.token.value | sha256sum }}
+    spec:
+      {{- include "trainrate.controlPod" . | nindent 6 }}
+      serviceAccountName: {{ $name }}
+      containers:
+        - name: coordinator
+          {{- include "trainrate.image" (list . "coordinator") | nindent 10 }}
+          {{- include "trainrate.containerSecurity" . | nindent 10 }}
+          env:
+            {{- include "trainrate.token" . | nindent 12 }}
+            - {name: TRAINRATE_KUBERNETES, value: /etc/trainrate/kubernetes.yaml}
+            - {name: TRAINRATE_MAX_NODES, value: {{ int .Values.jobs.maxNodes | quote }}}
+          workingDir: /var/lib/trainrate
+          ports:
+            - {name: grpc, containerPort: 50050}
+            - {name: metrics, containerPort: 9400}
+          startupProbe: {grpc: {port: 50050}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 300}
+          readinessProbe: {grpc: {port: 50050}, periodSeconds: 10, timeoutSeconds: 5}
+          livenessProbe: {grpc: {port: 50050}, periodSeconds: 30, timeoutSeconds: 20, failureThreshold: 5}
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources: {{ toJson .Values.coordinator.resources }}
+          volumeMounts:
+            - {name: results, mountPath: /var/lib/trainrate}
+            - {name: settings, mountPath: /etc/trainrate, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: results
+          persistentVolumeClaim: {claimName: {{ default $claim .Values.coordinator.storage.existingClaim | quote }}}
+        - {name: settings, configMap: {name: {{ $name }}}}
+        - {name: tmp, emptyDir: {}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}
+  labels: {{- include "trainrate.labels" . | nindent 4 }}
+spec:
+  type: {{ .Values.coordinator.service.type }}
+  selector:
+    {{- include "trainrate.selector" . | nindent 4 }}
+    app.kubernetes.io/component: coordinator
+  ports:
+    - {name: grpc, port: {{ .Values.coordinator.service.port }}, targetPort: grpc, appProtocol: kubernetes.io/h2c}
+{{- include "trainrate.claim" (list . $claim .Values.coordinator.storage) }}

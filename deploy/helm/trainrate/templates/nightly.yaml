@@ -1,0 +1,61 @@
+{{- if .Values.nightly.enabled }}
+{{- $name := printf "%s-nightly" (include "trainrate.name" .) }}
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: {{ $name }}
+  labels: {{- include "trainrate.labels" . | nindent 4 }}
+spec:
+  schedule: {{ quote .Values.nightly.schedule }}
+  {{- with .Values.nightly.timeZone }}
+  timeZone: {{ quote . }}
+  {{- end }}
+  concurrencyPolicy: Forbid
+  # A night that was missed must not take the GPUs by day.
+  startingDeadlineSeconds: 3600
+  failedJobsHistoryLimit: 7
+  jobTemplate:
+    spec:
+      backoffLimit: 0
+      template:
+        metadata:
+          labels:
+            {{- include "trainrate.labels" . | nindent 12 }}
+            app.kubernetes.io/component: nightly
+        spec:
+          {{- include "trainrate.controlPod" . | nindent 10 }}
+          restartPolicy: Never
+          automountServiceAccountToken: false
+          containers:
+            - name: nightly
+              {{- include "trainrate.image" (list . "coordinator") | nindent 14 }}
+              {{- include "trainrate.containerSecurity" . | nindent 14 }}
+              command:
+                - sh
+                - -ec
+                - |
+                  [ ! -e "$BASELINE" ] || exec trainrate run --baseline "$BASELINE" "$@"
+                  echo "There is no baseline yet. This run becomes it, if it passes."
+                  first=results/$(date +%Y%m%d-%H%M%S)
+                  trainrate run --out "$first" "$@"
+                  mv "$first" "$BASELINE"
+                - nightly
+              args:
+                - --target={{ include "trainrate.name" . }}:{{ .Values.coordinator.service.port }}
+                {{- range .Values.nightly.arguments }}
+                - {{ kindIs "string" . | ternary . (int64 .) | quote }}
+                {{- end }}
+              env:
+                {{- include "trainrate.token" . | nindent 16 }}
+                - {name: BASELINE, value: {{ quote .Values.nightly.baseline }}}
+              workingDir: /var/lib/trainrate
+              resources: {{ toJson .Values.coordinator.resources }}
+              volumeMounts:
+                - {name: results, mountPath: /var/lib/trainrate}
+                - {name: tmp, mountPath: /tmp}
+          volumes:
+            - name: results
+              persistentVolumeClaim: {claimName: {{ default $name .Values.nightly.storage.existingClaim | quote }}}
+            - {name: tmp, emptyDir: {}}
+{{- include "trainrate.claim" (list . $name .Values.nightly.storage) }}
+{{- end }}

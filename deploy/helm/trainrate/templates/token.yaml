@@ -1,0 +1,13 @@
+{{- if not .Values.token.existingSecret }}
+{{- $name := include "trainrate.name" . }}
+{{- $kept := lookup "v1" "Secret" .Release.Namespace $name | dig "data" "token" "" | b64dec }}
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $name }}
+  labels: {{- include "trainrate.labels" . | nindent 4 }}
+data:
+  token: {{ coalesce .Values.token.value $kept (randAlphaNum 40) | b64enc | quote }}
+{{- else if .Values.token.value }}
+{{- fail "Set token.value or token.existingSecret, not both" }}
+{{- end }}

@@ -1,0 +1,185 @@
+"""The chart as Helm renders it, and the Jobs that the launcher makes from it. Needs no cluster."""
+
+import json
+import shutil
+import subprocess
+import tomllib
+
+import pytest
+import yaml
+
+from tests.k8s.release import CHART
+from tests.processes import ROOT
+from tests.support import need
+from trainrate.errors import UsageError
+from trainrate.v1.workload_pb2 import Team, WorkloadServiceRunRequest
+from trainrate_services.coordinator.launchers import Part
+from trainrate_services.coordinator.launchers.kubernetes.manifest import job_manifest, job_name
+from trainrate_services.coordinator.launchers.kubernetes.settings import read_settings
+
+EVERYTHING = {
+    "image": {"registry": "example.com:5000/ml", "tag": "7", "pullSecrets": ["login"]},
+    "accelerator": {"resource": "amd.com/gpu"},
+    "jobs": {"queue": "team-a", "queueSeconds": 10_000_000},
+    "labelNodes": True,
+    "worker": {
+        "data": {"nfs": {"server": "nas", "path": "/datasets"}},
+        "tolerations": [{"key": "new", "operator": "Exists"}],
+        "env": [{"name": "NOTE", "value": "a: 'b' {{ c }}\n# d"}],
+    },
+    "nightly": {"enabled": True, "arguments": ["--nodes", "a=b; c", "--max-count", 10_000_000]},
+    "monitoring": {"podMonitor": {"enabled": True}, "alerts": {"enabled": True}},
+}
+
+
+def helm(*arguments, values):
+    need(shutil.which("helm"), "helm is not installed")
+    command = ["helm", *arguments, CHART, "--values", "-"]
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+
+
+def render(values):
+    done = helm("template", "trainrate", values=values)
+    assert done.returncode == 0, done.stderr
+    documents = filter(None, yaml.safe_load_all(done.stdout))
+    return {(item["kind"], item["metadata"]["name"]): item for item in documents}
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return render({})
+
+
+@pytest.fixture(scope="module")
+def full():
+    return render(EVERYTHING)
+
+
+def settings_text(chart):
+    return chart["ConfigMap", "trainrate"]["data"]["kubernetes.yaml"]
+
+
+def part(request_id="run/0/0", **request):
+    request = WorkloadServiceRunRequest(
+        request_id=request_id, node="gpu-1", devices=["cuda:0"], **request
+    )
+    return Part("word_lm", request, seconds=100.5)
+
+
+def job_from(chart, folder, part, accelerators=8):
+    (folder / "settings.yaml").write_text(settings_text(chart))
+    settings = read_settings(folder / "settings.yaml")
+    return job_manifest(part, settings, accelerators, "some-uid").to_dict()
+
+
+def test_it_lints_and_has_the_version_of_the_package():
+    done = helm("lint", "--strict", values=EVERYTHING)
+    assert done.returncode == 0, done.stdout
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"imag": {}}, "imag"),
+        ({"jobs": {"maxNodes": 0}}, "maxNodes"),
+        ({"image": {"registry": "https://example.com"}}, "registry"),
+        ({"accelerator": {"resource": "", "device": "cuda"}}, "needs an accelerator.resource"),
+        ({"token": {"value": "a", "existingSecret": "b"}}, "not both"),
+    ],
+)
+def test_bad_values_are_refused(values, words):
+    done = helm("template", values=values)
+    assert done.returncode and words in done.stderr
+
+
+def test_a_job_takes_its_node_and_ends_by_itself(plain, tmp_path):
+    spec = job_from(plain, tmp_path, part())["spec"]
+    assert (spec["backoffLimit"], spec["suspend"]) == (0, False)
+    assert spec["activeDeadlineSeconds"] == 900 + 101 + 600
+    assert spec["ttlSecondsAfterFinished"] == 600
+    pod = spec["template"]["spec"]
+    (worker,) = pod["containers"]
+    assert worker["resources"]["limits"] == {"nvidia.com/gpu": "8"}
+    assert "--exit-when-idle=600" in worker["args"]
+    assert "gpu-1" in json.dumps(pod["affinity"]) and "nodeName" not in pod
+    assert pod["automountServiceAccountToken"] is False
+
+
+def test_a_rank_waits_as_long_as_its_team_may_take_to_start(plain, tmp_path):
+    job = job_from(plain, tmp_path, part(team=Team(size=2)))
+    assert "--exit-when-idle=1500" in job["spec"]["template"]["spec"]["containers"][0]["args"]
+
+
+def test_the_values_reach_the_job(full, tmp_path):
+    job = job_from(full, tmp_path, part())
+    assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "team-a"
+    assert job["spec"]["suspend"]
+    pod = job["spec"]["template"]["spec"]
+    (worker,) = pod["containers"]
+    assert worker["image"] == "example.com:5000/ml/word-lm:7"
+    assert worker["resources"]["limits"] == {"amd.com/gpu": "8"}
+    assert worker["env"][1:] == EVERYTHING["worker"]["env"]
+    assert {"name": "data", "mountPath": "/data", "readOnly": True} in worker["volumeMounts"]
+    assert {"name": "data", **EVERYTHING["worker"]["data"]} in pod["volumes"]
+    assert [toleration["key"] for toleration in pod["tolerations"]] == ["new", "amd.com/gpu"]
+    assert pod["imagePullSecrets"] == [{"name": "login"}]
+
+
+def test_cpu_nodes_are_asked_for_no_accelerator(tmp_path):
+    chart = render({"accelerator": {"resource": ""}})
+    assert yaml.safe_load(settings_text(chart))["device"] == "cpu"
+    assert "/gpu" not in json.dumps(job_from(chart, tmp_path, part(), accelerators=0))
+
+
+def test_a_jobs_name_follows_from_its_request():
+    assert job_name(part("a/0/0")) == job_name(part("a/0/0")) != job_name(part("a/0/1"))
+
+
+def test_nodes_may_be_changed_only_where_labels_are_wanted(plain, full):
+    for chart, verbs in [(plain, ["list", "watch"]), (full, ["list", "watch", "patch"])]:
+        (role,) = [item for (kind, _), item in chart.items() if kind == "ClusterRole"]
+        assert role["rules"] == [{"apiGroups": [""], "resources": ["nodes"], "verbs": verbs}]
+
+
+def test_the_nightly_arguments_stay_words(full):
+    pod = full["CronJob", "trainrate-nightly"]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    assert pod["containers"][0]["args"][1:] == ["--nodes", "a=b; c", "--max-count", "10000000"]
+
+
+def test_the_dashboards_and_alerts_arrive_unchanged(full):
+    files = {f"trainrate-{p.name}": p.read_text() for p in CHART.glob("files/dashboards/*.json")}
+    assert len(files) == 2 and full["ConfigMap", "trainrate-dashboards"]["data"] == files
+    rules = yaml.safe_load((CHART / "files/alerts.yaml").read_text())
+    assert full["PrometheusRule", "trainrate"]["spec"] == rules
+
+
+def test_the_monitor_and_the_policies_select_the_pods(full, tmp_path):
+    pods = {
+        "coordinator": full["Deployment", "trainrate"]["spec"]["template"],
+        "worker": job_from(full, tmp_path, part())["spec"]["template"],
+    }
+    monitor = full["PodMonitor", "trainrate"]["spec"]
+    for name, pod in pods.items():
+        policy = full["NetworkPolicy", f"trainrate-{name}"]["spec"]
+        for selector in (monitor["selector"], policy["podSelector"]):
+            assert selector["matchLabels"].items() <= pod["metadata"]["labels"].items()
+        ports = [port["name"] for port in pod["spec"]["containers"][0]["ports"]]
+        assert monitor["podMetricsEndpoints"][0]["port"] in ports
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("queue_seconds", "queue_second", "unknown field `queue_second`"),
+        ("device: cuda", "device: gpu", "device"),
+        ("{workload}", "vae", "needs {workload} in its image"),
+        ("pod:", "pod: [", "line"),
+    ],
+)
+def test_bad_settings_are_refused(plain, tmp_path, old, new, words):
+    (path := tmp_path / "settings.yaml").write_text(settings_text(plain).replace(old, new))
+    with pytest.raises(UsageError) as refusal:
+        read_settings(path)
+    assert words in str(refusal.value)

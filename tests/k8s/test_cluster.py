@@ -1,0 +1,193 @@
+"""The chart on a real cluster: real pods, under the chart's own RBAC and the restricted profile."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.k8s.release import POOL, RESOURCE, WORKERS, call, document_of, eventually, outcomes
+from tests.support import need
+
+pytestmark = [pytest.mark.k8s, pytest.mark.timeout(900)]
+
+PASSED, CANCELLED = "succeeded", "cancelled"
+FAILED_OR_INCOMPLETE = (1, 3)
+
+
+def test_a_suite_runs_on_both_nodes_and_labels_them_with_their_verdicts(release):
+    suite = {"workloads": ["calibrate", "polynomial"], "options": {"duration": 3}}
+    (path := release.folder / "suite.json").write_text(json.dumps(suite))
+    process = release.start("run", "--suite", path, "--nodes", POOL)
+    pods = eventually(lambda: len(pods := release.get("pods", WORKERS)) == 2 and pods)
+    run = document_of(process, 0, 3)
+
+    assert not release.leftovers()
+    for pod in pods:
+        assert pod["spec"]["containers"][0]["resources"]["requests"][RESOURCE] == "2"
+    rates = {(r["workload"], r["node"]): r["rate"]["value"] for r in run["results"]}
+    assert rates.keys() == {(w, node) for w in suite["workloads"] for node in release.nodes}
+    assert [verdict["node"] for verdict in run["verdicts"]] == release.nodes
+    for verdict in run["verdicts"]:
+        assert rates["calibrate", verdict["node"]] == pytest.approx(10_000, rel=0.1)
+        labels = release.get("node", verdict["node"])["metadata"]["labels"]
+        assert labels["trainrate/verdict"] == verdict["verdict"]
+
+
+def test_ddp_and_all_reduce_span_the_nodes(release):
+    arguments = ("polynomial", "all_reduce", "--placement", "together", "--duration", 2)
+    run = document_of(release.start("run", *arguments, "--nodes", POOL), 0)
+    assert outcomes(run) == [PASSED, PASSED]
+    for result in run["results"]:
+        assert result["node"] == ",".join(release.nodes)
+        assert len(result["devices"]) == 2
+    losses = [window["metrics"]["loss"] for window in run["results"][0]["windows"]]
+    assert losses[-1] < losses[0]
+
+
+def test_planning_and_refusals_start_no_pod(release):
+    plan = document_of(release.start("run", "--suite", "all", "--nodes", POOL, "--dry-run"), 0)
+    assert {result["node"] for result in plan["results"]} >= set(release.nodes)
+    for process, words in [
+        (release.start("run", "calibrate", "--nodes", "pool=nowhere"), "No node matches"),
+        (release.start("run", "calibrate", token="not-the-token"), "TRAINRATE_TOKEN"),
+    ]:
+        assert words in process.communicate()[1]
+        assert process.returncode == 2
+    assert not release.leftovers()
+
+
+def test_an_evicted_pod_is_stated_and_the_other_node_goes_on(release):
+    process, _ = release.start_training(10)
+    name = release.worker_pod(release.nodes[1])["metadata"]["name"]
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    url = f"/api/v1/namespaces/{release.namespace}/pods/{name}/eviction"
+    call("kubectl", "create", "--raw", url, "--filename=-", input=json.dumps(eviction))
+    run = document_of(process, *FAILED_OR_INCOMPLETE)
+    assert outcomes(run) == [PASSED, "evicted"]
+    assert "EvictionByEvictionAPI" in run["results"][1]["failure"]["message"]
+    assert not release.leftovers()
+
+
+def test_a_cancel_returns_with_the_pods_gone(release):
+    process, run_id = release.start_training(600)
+    document_of(release.start("cancel", run_id), 0)
+    assert not release.leftovers()
+    assert outcomes(document_of(process, 3)) == [CANCELLED, CANCELLED]
+
+
+def test_no_rank_starts_while_another_cannot_be_scheduled(release):
+    release.kubectl("cordon", release.nodes[1])
+    try:
+        arguments = ("polynomial", "--placement", "together", "--nodes", POOL)
+        run = document_of(release.start("run", *arguments), *FAILED_OR_INCOMPLETE)
+    finally:
+        release.kubectl("uncordon", release.nodes[1])
+    assert outcomes(run) == ["unschedulable"]
+    assert release.nodes[1] in run["results"][0]["failure"]["message"]
+    assert not run["results"][0].get("windows")
+    assert not release.leftovers()
+
+
+def test_a_missing_image_and_a_memory_kill_are_stated(release):
+    glutton = {"workload": "polynomial", "params": {"batch_size": 200_000_000}}
+    (path := release.folder / "doomed.json").write_text(json.dumps({"workloads": ["vae", glutton]}))
+    process = release.start("run", "--suite", path, "--nodes", release.nodes[1])
+    run = document_of(process, *FAILED_OR_INCOMPLETE)
+    assert outcomes(run) == ["image_pull", "out_of_memory"]
+    assert not release.leftovers()
+
+
+KILL_THE_COORDINATOR = """
+import psutil
+(server,) = [p for p in psutil.process_iter() if p.cmdline()[-1:] == ["serve"]]
+server.kill()
+"""
+
+
+def test_a_killed_coordinator_picks_up_its_jobs(release):
+    _, run_id = release.start_training(15)
+    jobs = {job["metadata"]["uid"] for job in release.get("jobs", WORKERS)}
+
+    def coordinator():
+        (pod,) = release.get("pods", "--selector=app.kubernetes.io/component=coordinator")
+        return pod["status"]["containerStatuses"][0]
+
+    # Its status is no guide: the command may die with the container.
+    kill = ("exec", "deployment/trainrate", "--", "python", "-c", KILL_THE_COORDINATOR)
+    subprocess.run(["kubectl", "--namespace", release.namespace, *kill])
+    eventually(lambda: (status := coordinator())["restartCount"] and status["ready"])
+    assert coordinator()["lastState"]["terminated"]["exitCode"] == 137
+    assert {job["metadata"]["uid"] for job in release.get("jobs", WORKERS)} <= jobs
+    release.connect()
+
+    eventually(lambda: (status := release.latest()) and status.run.HasField("finished"))
+    assert outcomes(document_of(release.start("status", run_id), 0)) == [PASSED, PASSED]
+    assert not release.leftovers()
+
+
+def test_the_gpus_come_free_if_the_coordinator_never_returns(release):
+    _, run_id = release.start_training(5, release.nodes[1])
+    release.kubectl("scale", "deployment/trainrate", "--replicas=0")
+    try:
+        eventually(lambda: release.worker_pod(release.nodes[1])["status"]["phase"] == "Succeeded")
+        eventually(lambda: not release.leftovers())
+    finally:
+        release.kubectl("scale", "deployment/trainrate", "--replicas=1")
+        release.connect()
+    eventually(lambda: (status := release.latest()) and status.run.HasField("finished"))
+    assert outcomes(document_of(release.start("status", run_id), *FAILED_OR_INCOMPLETE)) == ["lost"]
+
+
+def test_a_node_that_is_cut_off_is_stated_and_the_other_goes_on(release):
+    need({"K8S_CUT", "K8S_MEND"} <= os.environ.keys(), "K8S_CUT and K8S_MEND are not set")
+    victim = release.nodes[1]
+    process, _ = release.start_training(15)
+    call("sh", "-c", os.environ["K8S_CUT"], "cut", victim)
+    try:
+        run = document_of(process, *FAILED_OR_INCOMPLETE)
+        assert not release.get("jobs", WORKERS)
+        later = document_of(release.start("run", "calibrate", "--nodes", victim), 1, 3)
+    finally:
+        call("sh", "-c", os.environ["K8S_MEND"], "mend", victim)
+        eventually(lambda: not release.get("node", victim)["spec"].get("taints"))
+    assert outcomes(run) == [PASSED, "node_lost"]
+    assert outcomes(later) == ["node_lost"]
+
+
+def test_the_nightly_check_makes_a_baseline_and_then_compares_with_it(release):
+    def night(name):
+        release.kubectl("create", "job", name, "--from=cronjob/trainrate-nightly")
+        ended = eventually(lambda: release.get("job", name)["status"].get("conditions"))
+        return ended[0]["type"] in ("SuccessCriteriaMet", "Complete"), release.kubectl(
+            "logs", f"job/{name}"
+        )
+
+    passed, log = night("first")
+    assert passed and "no baseline yet" in log, log
+    passed, log = night("second")
+    assert passed and "no baseline yet" not in log, log
+
+
+def test_a_queued_job_waits_and_a_missing_gpu_is_no_cpu_run(release):
+    token = release.token
+    release.install("jobs.queue=team-a", "accelerator.device=cuda")
+    assert release.token == token
+    process = release.start("run", "calibrate", "--nodes", release.nodes[1])
+    (job,) = eventually(lambda: release.get("jobs", WORKERS))
+    assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "team-a"
+    assert job["spec"]["suspend"] and not release.get("pods", WORKERS)
+    # This is how Kueue admits a Job.
+    release.kubectl("patch", "job", job["metadata"]["name"], '--patch={"spec":{"suspend":false}}')
+    run = document_of(process, *FAILED_OR_INCOMPLETE)
+    assert [result["device"] for result in run["results"]] == ["cuda:0", "cuda:1"]
+    assert outcomes(run) == ["unsupported", "unsupported"]
+
+
+def test_uninstalling_takes_the_jobs_along_and_keeps_the_results(release):
+    release.install("jobs.queue=team-a", "accelerator.device=cuda")
+    release.start("run", "calibrate", "--nodes", POOL)
+    eventually(lambda: len(release.get("jobs", WORKERS)) == 2)
+    release.uninstall()
+    eventually(lambda: not release.leftovers())
+    assert release.get("persistentvolumeclaim", "trainrate-results")["status"]["phase"] == "Bound"
