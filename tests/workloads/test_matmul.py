@@ -15,8 +15,8 @@ def watch_products(monkeypatch, change=lambda number, product: None):
     """The operands of each product, of which number 0 is the one before the measurement."""
     seen = []
 
-    def matmul(left, right):
-        product = MATMUL(left, right)
+    def matmul(left, right, out=None):
+        product = MATMUL(left, right, out=out)
         change(len(seen), product)
         seen.append((left, right))
         return product
@@ -52,7 +52,9 @@ def test_fp32_turns_tf32_off_and_its_check_would_notice(monkeypatch):
     train_steps("matmul", 1)
     assert not torch.backends.cuda.matmul.allow_tf32
     # fp16 has the ten bits of TF32.
-    monkeypatch.setattr(torch, "matmul", lambda *pair: MATMUL(*(m.half().float() for m in pair)))
+    monkeypatch.setattr(
+        torch, "matmul", lambda *pair, **_: MATMUL(*(m.half().float() for m in pair))
+    )
     with pytest.raises(WrongResult, match="TF32"):
         train_steps("matmul", 1)
 

@@ -44,7 +44,7 @@ def train(params: Params, ctx: Context) -> Iterator[Step]:
     check()
     operations = 2 * params.size**3
     for _ in paced_steps(ctx):
-        product = torch.matmul(left, right)
+        torch.matmul(left, right, out=product)
         yield Step(operations, {"trace": product.diagonal().sum(dtype=torch.float32)})
 
 
