@@ -4,7 +4,9 @@ Usage: python -m benchmarks.fleet [--nodes 100 1000] [--gpus 1] [--token]
 
 Every node runs one job of 40 windows in 20 s, all at once. One client follows the run, and another
 asks for the whole run with `Status` ten times a second, from when it is accepted to its end. The
-CPU time comes from a second run without that client, since each answer grows with the fleet.
+CPU time comes from a second run without that client, since each answer grows with the fleet. It
+leaves out the process that judges the nodes, whose fixed cost would flatter the large fleet. The
+memory includes that process.
 """
 
 import argparse
@@ -20,7 +22,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -124,30 +126,44 @@ async def count_intact(address: str, run_id: str, streamed: list[Result]) -> int
     return -doubled + sum(
         result.state == State.STATE_SUCCEEDED
         and len(result.windows) == WINDOWS
-        and result == by_place.get((result.node, result.device))
+        and (sent := by_place.get((result.node, result.device))) is not None
+        and (result.rate, result.windows) == (sent.rate, sent.windows)
         for result in stored
     )
 
 
 def cpu_seconds(process: psutil.Process) -> float:
-    return float(sum(process.cpu_times()[:4]))
+    return float(sum(process.cpu_times()[:2]))
 
 
-def peak_megabytes(process: psutil.Process) -> float:
-    status = Path(f"/proc/{process.pid}/status").read_text()
+def peak_megabytes(pid: int) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
     return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
+
+
+async def note_children(process: psutil.Process, megabytes: list[float]) -> None:
+    while True:
+        await asyncio.sleep(0.2)
+        with suppress(OSError, IndexError):  # it has just ended
+            for child in (
+                Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+            ):
+                megabytes.append(peak_megabytes(int(child)))
 
 
 async def measure(nodes: int, gpus: int, seconds: float) -> Figures:
     with tempfile.TemporaryDirectory() as state, workers(nodes, gpus) as entries:
         with coordinator(entries, state) as (address, process):
+            children: list[float] = []
+            noting = asyncio.create_task(note_children(process, children))
             polled, status_ms = await asyncio.gather(
                 follow(address, request(seconds)), poll_status(address)
             )
             began, used = time.perf_counter(), cpu_seconds(process)
             quiet = await follow(address, request(seconds))
             run_seconds, used = time.perf_counter() - began, cpu_seconds(process) - used
-            megabytes = peak_megabytes(process)
+            noting.cancel()
+            megabytes = peak_megabytes(process.pid) + max(children)
             process.kill()  # so that what follows is read from the disk
         with coordinator(entries, state) as (address, _):
             intact = sum([await count_intact(address, *run) for run in (polled, quiet)])

@@ -9,9 +9,14 @@ import pytest
 
 from benchmarks.simulated import WORKLOAD, simulated_workers
 from tests.processes import PATIENCE
+from trainrate.analysis.nodes import judge_nodes
 from trainrate.results import state_name
-from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
-from trainrate.v1.result_pb2 import State
+from trainrate.v1.coordinator_pb2 import (
+    CoordinatorServiceRunRequest,
+    CoordinatorServiceStatusResponse,
+)
+from trainrate.v1.result_pb2 import Run, State
+from trainrate_services.coordinator import conclusion
 from trainrate_services.coordinator.launchers import Unreachable
 from trainrate_services.coordinator.launchers.addresses import AddressLauncher
 from trainrate_services.coordinator.runs import Runs
@@ -19,6 +24,16 @@ from trainrate_services.coordinator.store import Store
 
 SHORT = {"duration": 0.03, "sample_duration": 0.01}
 ENDLESS = {"duration": 3600, "sample_duration": 0.01}
+
+
+@pytest.fixture(autouse=True)
+def judging_here(monkeypatch):
+    """Saves a process for each run. The tests of the service start the real one."""
+
+    async def judge(run):
+        return judge_nodes(Run.FromString(run))
+
+    monkeypatch.setattr(conclusion, "judge_apart", judge)
 
 
 class Pods(AddressLauncher):
@@ -259,6 +274,21 @@ async def test_verdicts_and_the_fleets_metrics_outlast_a_restart(pods, coordinat
         assert fleet(runs) == before and any("node_lost" in series for series in before)
     assert list(stored) == pods.verdicts
     assert [v.verdict == "fail" for v in stored] == [False, False, False, True]
+
+
+@on_nodes("ab")
+async def test_status_gives_the_whole_run_at_every_stage(pods, coordinator):
+    def assert_status_is(live):
+        sent = CoordinatorServiceStatusResponse.FromString(runs.status("").SerializeToString())
+        assert sent.run == live.run and list(sent.progress) == list(live.progress.values())
+
+    async with coordinator() as runs:
+        live = await start(runs, repeat=2)
+        async for _ in live.events():
+            assert_status_is(live)
+        assert live.run.verdicts and live.run.repeats and live.run.results[0].efficiency.peak_flops
+    async with coordinator() as runs:
+        assert_status_is(live)
 
 
 @on_nodes("a")

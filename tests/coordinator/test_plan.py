@@ -118,6 +118,8 @@ def test_the_requests_way_to_stop_replaces_the_suites_and_its_timeout():
 
     assert options({"min_duration": 5, "max_duration": 20}, duration=600) == Options(duration=600)
     assert options({"duration": 3}, max_duration=600) == Options(max_duration=600)
+    assert options({"max_duration": 20}, min_duration=30) == Options(min_duration=30)
+    assert options({"duration": 3}, tolerance=0.5) == Options(tolerance=0.5, timeout=80)
     assert options({"duration": 3}, seed=1).timeout == 80
 
 

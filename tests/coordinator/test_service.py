@@ -64,6 +64,7 @@ def test_nodes_work_at_once_and_each_on_one_job_even_across_runs(server):
     (later,), (on_a, on_b) = results_of(second), results_of(first)
     assert {r.state for r in (later, on_a, on_b)} == {State.STATE_SUCCEEDED}
     assert (on_a.node, on_b.node) == ("a", "b")
+    assert [verdict.node for verdict in status(server, run_id).verdicts] == ["a", "b"]
     assert span(on_a)[0] < span(on_b)[1] and span(on_b)[0] < span(on_a)[1]
     assert span(on_a)[1] <= span(later)[0]
 

@@ -2,34 +2,45 @@
 
 import asyncio
 import logging
+import sys
 
+from trainrate.errors import JobError
 from trainrate.results import conclude
-from trainrate.v1.result_pb2 import NodeVerdict, Run
+from trainrate.v1.result_pb2 import NodeVerdict, Run, State
 from trainrate_services.coordinator.launchers import Launcher
 
 log = logging.getLogger(__name__)
 
 
 async def conclude_and_judge(run: Run, launcher: Launcher) -> None:
-    """Calls see the run as unfinished until all of this is done."""
-    ended = Run()
-    ended.CopyFrom(run)
-    await asyncio.to_thread(conclude, ended)
+    conclude(run)
+    document, state = run.SerializeToString(), run.state
+    run.state = State.STATE_RUNNING  # whoever sees it ended must see its verdicts too
+    run.ClearField("finished")
     try:
-        ended.verdicts.extend(await asyncio.to_thread(_judge, ended))
-        await launcher.record_verdicts(ended.verdicts)
+        run.verdicts.extend(await judge_apart(document))
+        await launcher.record_verdicts(run.verdicts)
     except Exception as error:  # the results are worth keeping without them
         log.exception("Run %s: its verdicts were not recorded", run.run_id)
-        ended.notices.append(f"The nodes' verdicts were not recorded: {error}")
-    for result, concluded in zip(run.results, ended.results, strict=True):
-        result.state = concluded.state
-    ended.ClearField("results")
-    for field, _ in ended.ListFields():
-        run.ClearField(field.name)  # type: ignore[arg-type]
-    run.MergeFrom(ended)
+        run.notices.append(f"The nodes' verdicts were not recorded: {error}")
+    run.state = state
+    run.finished.GetCurrentTime()
 
 
-def _judge(run: Run) -> list[NodeVerdict]:
-    from trainrate.analysis.nodes import judge_nodes  # numpy and scipy would slow every start
-
-    return judge_nodes(run)
+async def judge_apart(run: bytes) -> list[NodeVerdict]:
+    """A thread would hold up every call for the interpreter's lock, and leave scipy in memory."""
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", "trainrate_services.coordinator.judge"),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        start_new_session=True,  # Ctrl-C is for the command line
+    )
+    try:
+        answer, _ = await process.communicate(run)
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    if process.returncode:
+        raise JobError(f"judging ended with status {process.returncode}. Try `trainrate diagnose`.")
+    return list(Run.FromString(answer).verdicts)

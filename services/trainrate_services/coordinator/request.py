@@ -201,9 +201,9 @@ class _Settings:
     def _merge(self, stronger: Options) -> None:
         given = {field.name for field, _ in stronger.ListFields()}
         replaced: tuple[Any, ...] = ()
-        if not given.isdisjoint(_FIXED_STOP):
+        if not given.isdisjoint(_FIXED_STOP + _ADAPTIVE_STOP):
             replaced = _FIXED_STOP + _ADAPTIVE_STOP
-        elif not given.isdisjoint(_ADAPTIVE_STOP):
+        elif "tolerance" in given:
             replaced = _FIXED_STOP
         for name in replaced:
             self._options.ClearField(name)

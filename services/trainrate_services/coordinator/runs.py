@@ -8,7 +8,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 from trainrate.results import ENDED, fail, new_run, state_name, summarize
 from trainrate.rpc.live import LiveRun
 from trainrate.rpc.transport import UnknownRun
-from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
+from trainrate.v1.coordinator_pb2 import (
+    CoordinatorServiceRunRequest,
+    CoordinatorServiceStatusResponse,
+)
 from trainrate.v1.event_pb2 import RunSummary
 from trainrate.v1.result_pb2 import Failure, Run
 from trainrate_services.coordinator.conclusion import conclude_and_judge
@@ -19,6 +22,7 @@ from trainrate_services.coordinator.metrics import MOST_REMEMBERED, FleetMetrics
 from trainrate_services.coordinator.plan import Assignment, plan_run
 from trainrate_services.coordinator.request import as_suite
 from trainrate_services.coordinator.resume import keep_results
+from trainrate_services.coordinator.status import LiveStatus, status_response
 from trainrate_services.coordinator.store import Store
 from trainrate_services.coordinator.targets import scrape_targets
 from trainrate_services.coordinator.turns import Turns
@@ -38,6 +42,7 @@ class Runs:
         self._store = store
         self._turns = Turns(max_nodes)
         self._active: dict[str, LiveRun] = {}
+        self._statuses: dict[str, LiveStatus] = {}
         self._interrupted: list[Dispatch] = []
         self._outcomes = Counter(
             "trainrate_coordinator_runs", "Runs by outcome", ("outcome",), registry=self.registry
@@ -52,7 +57,7 @@ class Runs:
             self._fleet.record(result)
         wanted: list[Part] = []
         for run_id, was_cancelled in self._store.unfinished():
-            run = self.find(run_id).run
+            run = self._store.load(run_id)
             assignments = self._open_assignments(run)
             wanted += [part for job in assignments if job.held for part in parts_of(run, job)]
             self._interrupted.append(self._queue(run, assignments))
@@ -107,19 +112,18 @@ class Runs:
 
     def find(self, run_id: str) -> LiveRun:
         """The latest if `run_id` is empty."""
-        if not run_id:
-            if not (latest := self._store.summaries(1)):
-                raise UnknownRun("This coordinator has had no run yet.")
-            run_id = latest[0].run_id
-        if live := self._active.get(run_id):
-            return live
-        if run := self._store.load(run_id):
-            return LiveRun(run)
-        raise UnknownRun(f"There is no run {run_id!r}. `trainrate status` or ListRuns lists them.")
+        run_id = self._known(run_id)
+        return self._active.get(run_id) or LiveRun(self._store.load(run_id))
+
+    def status(self, run_id: str) -> CoordinatorServiceStatusResponse:
+        run_id = self._known(run_id)
+        if status := self._statuses.get(run_id):
+            return status.response()
+        return status_response(*self._store.serialized(run_id))
 
     def summaries(self, limit: int, before_run_id: str) -> list[RunSummary]:
         if before_run_id:
-            self.find(before_run_id)
+            self._known(before_run_id)
         return [
             summarize(live.run) if (live := self._active.get(stored.run_id)) else stored
             for stored in self._store.summaries(limit, before_run_id)
@@ -130,8 +134,18 @@ class Runs:
         runs = [live.run for live in list(self._active.values())]
         return scrape_targets(self.launcher.standing_workers, runs)
 
+    def _known(self, run_id: str) -> str:
+        if not run_id:
+            if not (latest := self._store.summaries(1)):
+                raise UnknownRun("This coordinator has had no run yet.")
+            return latest[0].run_id
+        if self._store.has(run_id):
+            return run_id
+        raise UnknownRun(f"There is no run {run_id!r}. `trainrate status` or ListRuns lists them.")
+
     def _queue(self, run: Run, assignments: list[Assignment]) -> Dispatch:
         live = self._active[run.run_id] = LiveRun(run)
+        self._statuses[run.run_id] = LiveStatus(live)
         live.on_result = lambda index: self._keep(run, index)
         live.conclude = lambda: conclude_and_judge(run, self.launcher)
         live.on_finish = lambda: self._retire(run)
@@ -143,7 +157,7 @@ class Runs:
 
     def _retire(self, run: Run) -> None:
         self._store.finish(run)
-        del self._active[run.run_id]
+        del self._active[run.run_id], self._statuses[run.run_id]
         self._outcomes.labels(state_name(run.state)).inc()
         log.info("Run %s %s", run.run_id, state_name(run.state))
 

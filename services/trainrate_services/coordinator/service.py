@@ -50,8 +50,7 @@ class CoordinatorService(rpc.CoordinatorServiceServicer):
         self, request: pb.CoordinatorServiceStatusRequest, context: RpcContext
     ) -> pb.CoordinatorServiceStatusResponse:
         async with as_status(context):
-            live = self._runs.find(request.run_id)
-        return pb.CoordinatorServiceStatusResponse(run=live.run, progress=live.progress.values())
+            return self._runs.status(request.run_id)
 
     async def Watch(
         self, request: pb.CoordinatorServiceWatchRequest, context: RpcContext

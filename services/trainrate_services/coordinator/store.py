@@ -93,7 +93,7 @@ class Store:
             self._db.execute(
                 "INSERT INTO runs (run_id, request_id, finished, summary, run)"
                 " VALUES (?, ?, 0, ?, ?)",
-                (run.run_id, request_id or None, *_summary_and_head(run)),
+                (run.run_id, request_id or None, summarize(run).SerializeToString(), head_of(run)),
             )
             self._write_results(run, range(len(run.results)))
             self._db.executemany(
@@ -126,22 +126,31 @@ class Store:
             self._write_results(run, [index])
 
     def finish(self, run: Run) -> None:
+        # The end of a run adds the peaks.
+        changed = (i for i, result in enumerate(run.results) if result.efficiency.peak_source)
         with self._db:
+            self._write_results(run, changed)
             self._db.execute(
                 "UPDATE runs SET finished = 1, summary = ?, run = ? WHERE run_id = ?",
-                (*_summary_and_head(run), run.run_id),
+                (summarize(run).SerializeToString(), head_of(run), run.run_id),
             )
             self._db.execute("DELETE FROM parts WHERE run_id = ?", (run.run_id,))
 
-    def load(self, run_id: str) -> Run | None:
-        row = self._db.execute("SELECT run FROM runs WHERE run_id = ?", (run_id,)).fetchone()
-        if row is None:
-            return None
-        run = Run.FromString(row[0])
-        query = "SELECT result FROM results WHERE run_id = ? ORDER BY position"
-        for (blob,) in self._db.execute(query, (run_id,)):
-            run.results.add().MergeFromString(blob)
+    def load(self, run_id: str) -> Run:
+        head, results = self.serialized(run_id)
+        run = Run.FromString(head)
+        for result in results:
+            run.results.add().MergeFromString(result)
         return run
+
+    def serialized(self, run_id: str) -> tuple[bytes, Iterator[bytes]]:
+        """A run's head, and its results."""
+        (head,) = self._db.execute("SELECT run FROM runs WHERE run_id = ?", (run_id,)).fetchone()
+        query = "SELECT result FROM results WHERE run_id = ? ORDER BY position"
+        return head, (result for (result,) in self._db.execute(query, (run_id,)))
+
+    def has(self, run_id: str) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM runs WHERE run_id = ?", (run_id,)).fetchone())
 
     def assignments(self, run_id: str) -> Iterator[Assignment]:
         rows = self._db.execute(
@@ -198,9 +207,10 @@ class Store:
         )
 
 
-def _summary_and_head(run: Run) -> tuple[bytes, bytes]:
-    head = Run(**{field.name: v for field, v in run.ListFields() if field.name != "results"})
-    return summarize(run).SerializeToString(), head.SerializeToString()
+def head_of(run: Run) -> bytes:
+    """The run without its results."""
+    fields = {field.name: value for field, value in run.ListFields() if field.name != "results"}
+    return Run(**fields).SerializeToString()
 
 
 def _flush_file(path: str) -> None:
