@@ -15,6 +15,7 @@ from trainrate.analysis.source import Recorded, Source
 from trainrate.errors import UsageError
 from trainrate.results import FORMAT_VERSION, fail
 from trainrate.run_json import parse_document, to_run
+from trainrate.timing.repeats import across_repeats
 from trainrate.v1.result_pb2 import Failure, Run, State
 
 __all__ = ["Recorded", "Source", "read_source"]
@@ -102,6 +103,11 @@ def _settle(run: Run) -> None:
             result.ClearField("rate")
         elif not is_positive(result.rate.value):
             fail(result, Failure(cause="lost", message="Its file holds no usable rate."))
+    # A summary's repeats are known only from it; the others may now span several files.
+    found = {(entry.name, entry.node, entry.device): entry for entry in run.repeats}
+    found |= {(e.name, e.node, e.device): e for e in across_repeats(run.results)}
+    run.ClearField("repeats")
+    run.repeats.extend(found.values())
     states = {result.state for result in run.results}
     if State.STATE_FAILED in states:
         run.state = State.STATE_FAILED

@@ -1,6 +1,5 @@
 """Finds the results that `report`, `compare` and `diagnose` are given."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,9 +10,7 @@ from trainrate.analysis.sources import Source, read_source
 def load_sources(words: Sequence[str], target: str) -> list[Source]:
     """One for each word: a path or, with a `target`, the id of a run on that coordinator."""
     sources = [
-        asyncio.run(_fetch(word, target))
-        if target and not Path(word).exists()
-        else read_source(Path(word))
+        _fetch(word, target) if target and not Path(word).exists() else read_source(Path(word))
         for word in words
     ]
     labels = Counter(source.label for source in sources)
@@ -23,11 +20,16 @@ def load_sources(words: Sequence[str], target: str) -> list[Source]:
     return sources
 
 
-async def _fetch(run_id: str, target: str) -> Source:
-    # gRPC takes longer to import than most files take to read.
+def _fetch(run_id: str, target: str) -> Source:
+    # These take longer to import than most files take to read.
+    import asyncio
+
     from trainrate.v1.coordinator_pb2 import CoordinatorServiceStatusRequest
     from trainrate_services.cli.remote import CALL_SECONDS, calling
 
-    async with calling(target) as stub:
-        request = CoordinatorServiceStatusRequest(run_id=run_id)
-        return Source(run_id, (await stub.Status(request, timeout=CALL_SECONDS)).run)
+    async def ask() -> Source:
+        async with calling(target) as stub:
+            request = CoordinatorServiceStatusRequest(run_id=run_id)
+            return Source(run_id, (await stub.Status(request, timeout=CALL_SECONDS)).run)
+
+    return asyncio.run(ask())

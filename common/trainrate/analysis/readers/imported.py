@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from trainrate.failures import OUT_OF_MEMORY
-from trainrate.timing.windows import steady_rate
+from trainrate.timing.estimate import Estimate
 from trainrate.v1.result_pb2 import Failure, Result, State
 
 MEBIBYTE = 2**20
+_TOLERANCE = 0.01
 _LOG_LINES = 20
 _LINE_LENGTH = 600
 _MISSING_MODULE = re.compile(r"No module named|ImportError: ")
@@ -55,9 +56,13 @@ def _natural(text: str) -> float | str:
 
 
 def succeed(result: Result) -> None:
-    """Give a result the rate of its windows."""
+    """Judge its windows as those of our own jobs are judged: warm-up, rate and interval."""
+    windows = [window for window in result.windows if not window.warmup]
+    found = Estimate(windows, _TOLERANCE)
+    for window in windows[: found.cut]:
+        window.warmup = True
     result.state = State.STATE_SUCCEEDED
-    result.rate.value = steady_rate(result.windows)
+    result.rate.CopyFrom(found.rate())
 
 
 def failure_in(output: Sequence[str], otherwise: Failure) -> Failure:

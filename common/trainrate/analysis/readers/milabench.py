@@ -21,8 +21,6 @@ from trainrate.v1.result_pb2 import Failure, Result
 ORIGIN = "milabench"
 _UNITS = {"tflops": ("FLOP", 1e12), "tok/s": ("tokens", 1.0)}
 _TRIMMED_FROM = 5
-# A leading sample under this share of the median is warm-up.
-_WARM = 0.9
 # A GPU counts as at work once it is this busy, as a share of its busiest reading.
 _AT_WORK = 0.5
 
@@ -123,13 +121,12 @@ def _add_windows(result: Result, job: Job, factor: float) -> None:
     if not rates:
         return
     median = statistics.median(rates)
-    warm_from = max(1, next(n for n, rate in enumerate(rates) if rate >= _WARM * median))
     by_step = "meta" in job.events  # before 2024, a sample was a second
     losses = [loss for loss in job.losses if math.isfinite(loss)]
     for number, rate in enumerate(rates):
         items = median if by_step else rate
         window = result.windows.add(items=items, seconds=items / rate, steps=1)
-        window.warmup = number < min(warm_from, len(rates) - 1)
+        window.warmup = number == 0 and len(rates) > 1
         if losses:
             window.metrics["loss"] = losses[number * len(losses) // len(rates)]
     if losses:

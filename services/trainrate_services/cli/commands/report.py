@@ -1,3 +1,4 @@
+import gc
 import sys
 from pathlib import Path
 from typing import Literal
@@ -39,6 +40,10 @@ def command(
 
     A PATH is a file, a folder or an archive, from trainrate, milarun or milabench.
     """
+    # Nearly all that this makes lives to its end, and looking for garbage took a fifth of its time.
+    gc.disable()
+    click.get_current_context().call_on_close(gc.enable)
+    click.get_current_context().call_on_close(gc.freeze)
     from trainrate.analysis.score import Formula
     from trainrate_services.cli.report.main import report
 

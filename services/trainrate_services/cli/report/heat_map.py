@@ -75,6 +75,8 @@ def heat_map(rows: Sequence[Row]) -> HeatMap | None:
 
 def _cells(row: Row) -> dict[Place, Cell]:
     median = statistics.median(row.place_rates.values())
+    typical_gap = statistics.median(abs(rate / median - 1) for rate in row.place_rates.values())
+    is_noise = typical_gap > FULL_COLOUR and row.stability in ("drifting", "unsettled")
     cells = {}
     for result in row.results:
         place = result.node, result.device
@@ -84,8 +86,7 @@ def _cells(row: Row) -> dict[Place, Cell]:
             change = rate / median - 1
             hint = f"{' '.join(place)}: {amount(rate)} {row.example.unit}/s, {change:+.1%}"
             kind = "slower" if change < 0 else "faster"
-            if all(own.rate.stability == "unsettled" for own in row.by_place[place]):
-                kind = "doubtful"
+            kind = "doubtful" if is_noise else kind
             cells[place] = Cell(kind, hint, f"{change:+.1%}", min(1, abs(change) / FULL_COLOUR))
         else:
             cause = result.failure.cause or state_name(result.state)
