@@ -90,7 +90,7 @@ class Field:
     @property
     def when_in_words(self) -> str:
         return " and ".join(
-            f"{name} is {' or '.join(str(value).lower() for value in allowed)}"
+            f"{name} is {' or '.join(map(_in_words, allowed))}"
             for name, allowed in self.when.items()
         )
 
@@ -125,6 +125,10 @@ class Field:
             if choice.lower() == text.lower():
                 return choice
         raise unknown_name(self.name, text, self.choices)
+
+
+def _in_words(value: object) -> str:
+    return "not given" if value in (None, "") else str(value).lower()
 
 
 def _number(value: object) -> float:

@@ -52,6 +52,9 @@ class Spec(Generic[P]):
     placement: Placement = "each"
     #: Whether one process drives all of a job's devices, as DataParallel does.
     one_process: Callable[[P], bool] = lambda _: False
+    #: Whether `fsdp` may shard it: it has one optimizer, and uses its weights only by calling the
+    #: model, equally often on every rank.
+    shardable: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,23 @@ def resolve(spec: Spec[Any], preset: str, changes: Mapping[str, object]) -> Sett
     except ValueError as error:  # from the dataclass's own __post_init__
         raise UsageError(str(error)) from None
     training = base.training or spec.training
-    return Settings(params, dataclasses.replace(training, **harness) if training else None)
+    if training:
+        training = dataclasses.replace(training, **harness)
+        _check_parallelism(spec, params, training)
+    return Settings(params, training)
+
+
+def _check_parallelism(spec: Spec[Any], params: object, training: Training) -> None:
+    if training.fsdp and not spec.shardable:
+        raise UsageError(
+            "fsdp needs a workload whose Spec is shardable, such as gpt, bert or diffusion. "
+            "Leave it out, and this one uses DDP."
+        )
+    if (training.fsdp or training.activation_checkpointing) and spec.one_process(params):
+        raise UsageError(
+            "fsdp and activation_checkpointing need a process for each device, and these "
+            "parameters choose one for all. Use DDP, or leave them out."
+        )
 
 
 def ineffective(spec: Spec[Any], settings: Settings, changes: Mapping[str, object]) -> list[str]:

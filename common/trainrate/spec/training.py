@@ -16,6 +16,12 @@ class Training:
         0.0, "Static loss scale; 0 scales dynamically", min=0, when={"precision": "fp16"}
     )
     compile: bool = param(False, "Run the models through torch.compile")
+    fsdp: bool = param(
+        False, "Shard a distributed job's weights, gradients and optimizer with FSDP2, not DDP"
+    )
+    activation_checkpointing: bool = param(
+        False, "Recompute each block's activations in the backward pass, to save memory"
+    )
     accumulation_steps: int = param(1, "Backward passes for each optimizer step", min=1)
     max_grad_norm: float = param(0.0, "Clip the gradients to this norm; 0 does not clip", min=0)
     lr_warmup_steps: int = param(0, "Steps over which the learning rate rises from zero", min=0)

@@ -2,21 +2,26 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from torch import nn
+from torch import Tensor, nn
 
 from trainrate.errors import BadData
 
 
-def save(models: Sequence[nn.Module], path: Path) -> None:
-    # Copies, because safetensors refuses tied weights and channels_last.
-    tensors = {
-        f"{number}.{name}": tensor.to("cpu", copy=True).contiguous()
-        for number, model in enumerate(models)
-        for name, tensor in model.state_dict().items()
-    }
+def save(models: Sequence[nn.Module], path: Path | None) -> None:
+    """Every rank of a sharded model must call this. Those with no `path` only send their share."""
+    tensors = {}
+    for number, model in enumerate(models):
+        for name, tensor in model.state_dict().items():
+            whole = tensor.full_tensor() if _is_sharded(tensor) else tensor
+            if path:
+                # A copy, because safetensors refuses tied weights and channels_last.
+                tensors[f"{number}.{name}"] = whole.to("cpu", copy=True).contiguous()
+    if not path:
+        return
     partial = path.with_suffix(".partial")
     save_file(tensors, partial)
     partial.chmod(0o644)
@@ -32,6 +37,9 @@ def load(model: nn.Module, number: int, path: Path) -> None:
         ) from None
     prefix = f"{number}."
     own = {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
+    for name, target in model.state_dict().items():
+        if _is_sharded(target) and name in own and own[name].shape == target.shape:
+            own[name] = _own_share(own[name], target)
     try:
         model.load_state_dict(own)
     except RuntimeError as error:
@@ -39,3 +47,14 @@ def load(model: nn.Module, number: int, path: Path) -> None:
         raise BadData(
             path, f"does not fit this model. Use the parameters that it was saved with. ({detail})"
         ) from None
+
+
+def _is_sharded(tensor: Tensor) -> bool:
+    """Whether it is a DTensor, whose module is too slow to import for every job."""
+    return hasattr(tensor, "full_tensor")
+
+
+def _own_share(whole: Tensor, like: Any) -> Tensor:
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(whole, like.device_mesh, like.placements, src_data_rank=None)

@@ -1,7 +1,9 @@
 """All that a workload needs from the harness."""
 
+import functools
 import inspect
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import AbstractContextManager
@@ -18,8 +20,9 @@ from trainrate.errors import BadData, Unsupported
 from trainrate.job import Job
 from trainrate.spec import Training
 from trainrate.timing.timer import Timer
-from trainrate.training import checkpoints
+from trainrate.training import checkpoints, sharding
 from trainrate.training.batching import Shuffle, move
+from trainrate.training.blocks import find_blocks, place_in_turn, recompute_in_backward
 from trainrate.training.devices import torch_device
 from trainrate.training.precision import autocaster
 from trainrate.training.schedule import Schedule
@@ -48,6 +51,8 @@ class Ledger:
     finishers: list[Callable[[], None]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     updaters: dict[torch.optim.Optimizer, Updater] = field(default_factory=dict)
+    #: Whether FSDP2 holds the models, so that every rank must join in each use of them.
+    sharded: bool = False
     data_was_read: bool = False
     #: Called once, at the first batch or forward pass: the end of the workload's set-up.
     on_training_start: Callable[[], None] | None = None
@@ -78,6 +83,9 @@ class Context:
         self._autocast = autocaster(training.precision, self.device)
         self._replicas: list[DistributedDataParallel] = []
         self._updaters = ledger.updaters
+        ledger.sharded = training.fsdp and job.team_size > 1
+        if training.fsdp and not ledger.sharded:
+            self.warn("fsdp has no effect on one device. Use several, with placement together.")
 
     @property
     def data(self) -> Path | None:
@@ -95,18 +103,30 @@ class Context:
         """The rate measured so far; None during the warm-up."""
         return self._timer.rate
 
-    def prepare(self, model: nn.Module, *, unused_parameters: bool = False) -> nn.Module:
-        """Move a model to the device, load its checkpoint, and wrap it for DDP and compilation.
+    def prepare(
+        self,
+        model: nn.Module,
+        *,
+        unused_parameters: bool = False,
+        initialize: Callable[[nn.Module], None] | None = None,
+    ) -> nn.Module:
+        """Move a model to the device, load its checkpoint, and distribute and compile it.
 
         Train through what this returns. `model` shares its weights, and keeps its own methods.
         Set `unused_parameters` if a forward pass may leave some parameters without a gradient.
+        `initialize` is called on each module, children first, once its own tensors are on the
+        device. With it a model may be built on the meta device, and under `fsdp` is never whole.
         """
-        model.to(self.device)
-        if any(parameter.requires_grad for parameter in model.parameters()):
+        trains = any(parameter.requires_grad for parameter in model.parameters())
+        self._place(model, initialize, shard=trains and self._ledger.sharded)
+        if trains:
+            if self._training.activation_checkpointing:
+                for block in find_blocks(model):
+                    recompute_in_backward(block)
             if self._training.checkpoint:
                 checkpoints.load(model, len(self._ledger.models), self._training.checkpoint)
             self._ledger.models.append(model)
-            if self.team_size > 1:
+            if self.team_size > 1 and not self._ledger.sharded:
                 model = self._replicate(model, unused_parameters)
         if len(self.devices) > 1:
             if self.device.type not in ("cuda", "xpu"):
@@ -172,6 +192,7 @@ class Context:
     def update(self, optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
         """Run the backward pass and, once enough have accumulated, the optimizer."""
         if (updater := self._updaters.get(optimizer)) is None:
+            self._admit(optimizer)
             updater = self._updaters[optimizer] = Updater(
                 optimizer, self._training, self._ledger.schedule, self.device, self._replicas
             )
@@ -180,7 +201,8 @@ class Context:
     def evaluator(self, function: Evaluator) -> Evaluator:
         """Register what computes the quality figures on held-out data.
 
-        It runs untimed and on rank 0 alone, without gradients and with the models in eval mode.
+        It runs untimed, without gradients and with the models in eval mode. Rank 0 runs it alone,
+        except under `fsdp`, where the others do the same and their figures and files are dropped.
         """
         self._ledger.evaluator = function
         return function
@@ -192,6 +214,8 @@ class Context:
 
     def file(self, name: str) -> Path:
         """Where to write a file that the result should list."""
+        if self._ledger.sharded and self.rank > 0:
+            return Path(self._scratch.name, name)
         folder = Path(self._job.files)
         folder.mkdir(parents=True, exist_ok=True)
         return folder / name
@@ -200,6 +224,42 @@ class Context:
         """Add a reason to doubt the result."""
         if message not in self._ledger.warnings:
             self._ledger.warnings.append(message)
+
+    @functools.cached_property
+    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="trainrate-")
+
+    def _place(
+        self, model: nn.Module, initialize: Callable[[nn.Module], None] | None, *, shard: bool
+    ) -> None:
+        if not shard:
+            if initialize:
+                place_in_turn(model, self.device, initialize)
+            else:
+                model.to(self.device)
+            return
+        sharder = sharding.Sharder(model, self.device, self.team_size, self.precision)
+        units = {*find_blocks(model), model}
+
+        def finish(module: nn.Module) -> None:
+            if initialize:
+                initialize(module)
+            if module in units:
+                sharder.shard(module)
+
+        place_in_turn(model, self.device, finish)
+
+    def _admit(self, optimizer: torch.optim.Optimizer) -> None:
+        if self._ledger.sharded:
+            if self._updaters:
+                raise Unsupported("fsdp works with one optimizer, and here are two. Leave it out.")
+            sharding.adapt_optimizer(optimizer)
+        blocks = (find_blocks(model) for model in self._ledger.models)
+        if self._training.activation_checkpointing and not any(blocks):
+            raise Unsupported(
+                "activation_checkpointing needs a model with blocks of several layers in a "
+                "ModuleList or a Sequential, and this one has none. Leave it out."
+            )
 
     def _replicate(self, model: nn.Module, unused_parameters: bool) -> DistributedDataParallel:
         # Without buffer broadcasts a forward pass is local, so rank 0 can evaluate alone.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -37,27 +37,36 @@ class Judge:
 
     def check(self, metrics: Mapping[str, float]) -> None:
         """Keep the weights if they are the best so far, and else count a plateau."""
-        improved = self._job.rank == 0 and self._keep_if_best(self._evaluate(), metrics)
-        if self._team:
-            improved = bool(self._team.first_rank_says(improved))
-        if not improved:
+        improved = self._takes_part and self._keep_if_best(self._evaluate(), metrics)
+        if not self._agree(improved):
             self._ledger.schedule.plateaus += 1
 
     def finish(self, metrics: Mapping[str, float]) -> dict[str, float]:
         """Write the job's files, and return its quality figures if they were asked for."""
         job = self._job
-        if job.rank > 0:
+        if not self._takes_part:
             return {}
         quality = self._evaluate() if job.evaluate or job.save_checkpoints else {}
         if job.evaluate and not quality:
             self._ctx.warn("The workload has no quality figure, so nothing was evaluated.")
         if job.save_checkpoints and self._ledger.models:
             self._keep_if_best(quality, metrics)
-            checkpoints.save(self._ledger.models, self._ctx.file("last.safetensors"))
+            self._save("last.safetensors")
         for finisher in self._ledger.finishers:
             with self._inference():
                 finisher()
-        return quality if job.evaluate else {}
+        return quality if job.evaluate and job.rank == 0 else {}
+
+    @property
+    def _takes_part(self) -> bool:
+        """A sharded model's forward pass and its checkpoint each need every rank."""
+        return self._job.rank == 0 or self._ledger.sharded
+
+    def _agree(self, opinion: bool) -> bool:
+        return bool(self._team.first_rank_says(opinion)) if self._team else opinion
+
+    def _save(self, name: str) -> None:
+        checkpoints.save(self._ledger.models, None if self._job.rank else self._ctx.file(name))
 
     def _evaluate(self) -> dict[str, float]:
         if not self._ledger.evaluator:
@@ -71,15 +80,16 @@ class Judge:
             goal, figures = self._spec.learns, metrics
         if not goal:
             raise Unsupported("To tell better from worse, the Spec needs `quality` or `learns`.")
-        if goal.metric not in figures:  # such as a return, before any episode has ended
-            return True
-        cost = figures[goal.metric] * (-1 if goal.higher_is_better else 1)
-        if not cost < self._lowest_cost:
-            return False
-        self._lowest_cost = cost
-        if self._job.save_checkpoints:
-            checkpoints.save(self._ledger.models, self._ctx.file("best.safetensors"))
-        return True
+        known = goal.metric in figures  # a return is not, before any episode has ended
+        cost = figures[goal.metric] * (-1 if goal.higher_is_better else 1) if known else math.inf
+        best = cost < self._lowest_cost
+        if self._ledger.sharded:  # the ranks' figures may differ, and all must save or none
+            best = self._agree(best)
+        if best:
+            self._lowest_cost = cost
+            if self._job.save_checkpoints:
+                self._save("best.safetensors")
+        return best or not known
 
     @contextmanager
     def _inference(self) -> Iterator[None]:
@@ -98,3 +108,7 @@ class Judge:
             yield
         for part, mode in modes:
             part.training = mode
+        if self._ledger.sharded:
+            for model in self._ledger.models:
+                # The root keeps its weights whole for a backward pass, which never comes.
+                cast(Any, model).reshard()

@@ -9,7 +9,7 @@ import torch
 
 from trainrate.errors import Unsupported
 
-_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def set_precision(precision: str, device: torch.device) -> list[str]:
@@ -19,7 +19,7 @@ def set_precision(precision: str, device: torch.device) -> list[str]:
     # These older switches are the ones that Inductor reads. cuDNN's is on by default.
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     torch.backends.cudnn.allow_tf32 = precision == "tf32"
-    emulated = device.type == "cpu" and precision in _HALF_TYPES and not _onednn_has(precision)
+    emulated = device.type == "cpu" and precision in HALF_TYPES and not _onednn_has(precision)
     # oneDNN's recurrent layers crash on a type that the CPU lacks.
     torch.backends.mkldnn.enabled = not emulated  # type: ignore[assignment]
     if emulated:
@@ -30,9 +30,9 @@ def set_precision(precision: str, device: torch.device) -> list[str]:
 
 
 def autocaster(precision: str, device: torch.device) -> Callable[[], AbstractContextManager[Any]]:
-    if precision not in _HALF_TYPES:
+    if precision not in HALF_TYPES:
         return nullcontext
-    return functools.partial(torch.autocast, device.type, _HALF_TYPES[precision])
+    return functools.partial(torch.autocast, device.type, HALF_TYPES[precision])
 
 
 def _is_supported(precision: str, device: torch.device) -> bool:

@@ -63,4 +63,5 @@ SPEC = Spec(
     },
     data="an ImageFolder tree, MNIST IDX files, or CIFAR-10's pickled or binary batches",
     quality=Goal("accuracy", higher_is_better=True),
+    shardable=True,
 )

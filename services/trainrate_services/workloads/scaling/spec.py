@@ -45,4 +45,5 @@ SPEC = Spec(
     data=None,
     placement="progression",
     one_process=lambda params: params.parallel == "data_parallel",
+    shardable=True,
 )

@@ -1,0 +1,83 @@
+"""A model's blocks: the units that are recomputed, sharded, and built one at a time."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
+from torch.utils.checkpoint import checkpoint
+from torch.utils.weak import WeakTensorKeyDictionary
+
+_LISTS = (nn.ModuleList, nn.Sequential)
+
+
+def find_blocks(model: nn.Module) -> list[nn.Module]:
+    """The outermost members of a ModuleList or a Sequential that consist of several layers."""
+    blocks: list[nn.Module] = []
+    for child in model.children():
+        inner = find_blocks(child)
+        only_a_list = isinstance(child, nn.ModuleList) or (type(child) is nn.Sequential and inner)
+        has_layers = any(list(layer.parameters()) for layer in child.children())
+        blocks += [child] if isinstance(model, _LISTS) and has_layers and not only_a_list else inner
+    return list(dict.fromkeys(blocks))
+
+
+def running_statistics(model: nn.Module) -> list[Tensor]:
+    norms = (part for part in model.modules() if isinstance(part, _NormBase))
+    return [buffer for norm in norms for buffer in norm.buffers()]
+
+
+def recompute_in_backward(block: nn.Module) -> None:
+    """Keep only the block's inputs. No wrapper is added, so its weights keep their names."""
+    forward, has_statistics = block.forward, bool(running_statistics(block))
+
+    @functools.wraps(forward)
+    def recomputed(*args: Any, **kwargs: Any) -> Any:
+        options: dict[str, Any] = {}
+        if has_statistics and not torch.compiler.is_compiling():
+            options["context_fn"] = lambda: (nullcontext(), _statistics_kept(block))
+        return checkpoint(
+            functools.partial(forward, **kwargs), *args, use_reentrant=False, **options
+        )
+
+    block.forward = recomputed
+
+
+@contextmanager
+def _statistics_kept(block: nn.Module) -> Iterator[None]:
+    """Batch normalisation would otherwise count each batch twice."""
+    statistics = [buffer.data for buffer in running_statistics(block)]
+    before = [buffer.clone() for buffer in statistics]
+    try:
+        yield
+    finally:
+        torch._foreach_copy_(statistics, before)
+
+
+def place_in_turn(
+    model: nn.Module, device: torch.device, then: Callable[[nn.Module], None]
+) -> None:
+    """Give each module's own tensors memory on the device, children first, and call `then` on it.
+
+    Tensors of the meta device come out uninitialised. Tied weights stay tied.
+    """
+
+    def placed(tensor: Tensor) -> Tensor:
+        return torch.empty_like(tensor, device=device) if tensor.is_meta else tensor.to(device)
+
+    # Weakly, so that nothing keeps a whole weight once `then` has sharded it.
+    successors: WeakTensorKeyDictionary = WeakTensorKeyDictionary()
+
+    def visit(module: nn.Module) -> None:
+        for name, weight in list(module.named_parameters(recurse=False)):
+            if weight not in successors:
+                successors[weight] = nn.Parameter(placed(weight.detach()), weight.requires_grad)
+            setattr(module, name, successors[weight])
+        for name, buffer in list(module.named_buffers(recurse=False)):
+            setattr(module, name, placed(buffer))
+        then(module)
+
+    model.apply(visit)

@@ -1,0 +1,40 @@
+"""FSDP2: each rank keeps a share of the weights, their gradients and the optimizer's state."""
+
+import functools
+
+import torch
+from torch import nn
+
+from trainrate.training.blocks import running_statistics
+from trainrate.training.precision import HALF_TYPES
+
+
+class Sharder:
+    """Shards one model: first its blocks, then the model itself, which takes what is left."""
+
+    def __init__(
+        self, model: nn.Module, device: torch.device, team_size: int, precision: str
+    ) -> None:
+        # Here, because jobs that shard nothing should not pay for these imports.
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+        mesh = init_device_mesh(device.type, (team_size,))
+        # Weights travel in half precision, unless batch normalisation needs them like its buffers.
+        half = None if running_statistics(model) else HALF_TYPES.get(precision)
+        policy = MixedPrecisionPolicy(param_dtype=half, reduce_dtype=torch.float32)
+        self._shard = functools.partial(fully_shard, mesh=mesh, mp_policy=policy)
+
+    def shard(self, module: nn.Module) -> None:
+        for weight in module.parameters():
+            if not weight.is_contiguous():  # FSDP2 refuses channels_last
+                weight.data = weight.data.contiguous()
+        self._shard(module)
+
+
+def adapt_optimizer(optimizer: torch.optim.Optimizer) -> None:
+    """Unlike Adam's, SGD's fused kernel does not take sharded weights."""
+    if isinstance(optimizer, torch.optim.SGD):
+        for group in optimizer.param_groups:
+            group["fused"] = None
+        vars(optimizer).pop("_step_supports_amp_scaling", None)

@@ -1,0 +1,90 @@
+"""Two real ranks over gloo, which take many short jobs for the price of one start."""
+
+import multiprocessing
+import socket
+import traceback
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch.distributed as dist
+from safetensors.torch import load_file
+
+from tests.processes import PATIENCE
+from tests.support import train_steps
+from trainrate.spec.workload import load_workload
+
+SAVED = {"evaluate": True, "save_checkpoints": True}
+
+
+@dataclass
+class Outcome:
+    items: list
+    quality: dict
+    #: The tensors of each checkpoint, and the bytes of any other file.
+    files: dict
+
+    @property
+    def weights(self):
+        return self.files["last.safetensors"]
+
+
+def outcome(workload, steps, job=None, **params):
+    workload = load_workload(workload) if "/" in workload else workload
+    trained = train_steps(workload, steps, job=SAVED | (job or {}), **params)
+    files = {
+        file.name: (
+            {name: t.float().numpy().copy() for name, t in load_file(file).items()}
+            if file.suffix == ".safetensors"
+            else file.read_bytes()
+        )
+        for file in Path(trained.folder.name).iterdir()
+    }
+    return Outcome(trained.items, dict(trained.result.quality), files)
+
+
+def _serve(rank, pipe):
+    while task := pipe.recv():
+        workload, steps, params = task
+        job = {"rank": rank, "team_size": 2}
+        if rank == 0:
+            listener = socket.create_server(("127.0.0.1", 0))
+            pipe.send(port := listener.getsockname()[1])
+            job["rendezvous_fd"] = listener.detach()
+        else:
+            port = pipe.recv()
+        try:
+            pipe.send(outcome(workload, steps, job | {"rendezvous": f"127.0.0.1:{port}"}, **params))
+        except Exception:
+            pipe.send(traceback.format_exc())
+        dist.destroy_process_group()
+
+
+@contextmanager
+def two_ranks():
+    """Gives a function like `outcome`, which returns both ranks' outcomes."""
+    context = multiprocessing.get_context("spawn")
+    pipes, theirs = zip(*(context.Pipe() for _ in range(2)), strict=True)
+    processes = [context.Process(target=_serve, args=pair) for pair in enumerate(theirs)]
+
+    def answer(pipe):
+        assert pipe.poll(PATIENCE), "a rank hangs"
+        return pipe.recv()
+
+    def run(workload, steps, **params):
+        for pipe in pipes:
+            pipe.send((workload, steps, params))
+        pipes[1].send(answer(pipes[0]))
+        answers = [answer(pipe) for pipe in pipes]
+        if failures := [text for text in answers if isinstance(text, str)]:
+            raise RuntimeError("".join(failures))
+        return answers
+
+    for process in processes:
+        process.start()
+    try:
+        yield run
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
