@@ -51,12 +51,17 @@ class Corpus:
 
 def read_corpus(path: Path) -> Corpus:
     """Words are whatever white space separates. With one split, its last tenth is held out."""
-    train, held_out = choose_splits((split_of(file, path), file) for file in _text_files(path))
+    train, held_out = split_files(path)
     corpus = number_words(_lines(train), _lines(held_out) if held_out else None)
     for tokens, files in ((corpus.train, train), (corpus.held_out, held_out or train)):
         if np.count_nonzero(tokens != END_OF_LINE) < 2:
             raise BadData(files[0], "has too few words to train and evaluate on. Use more text.")
     return corpus
+
+
+def split_files(path: Path) -> tuple[list[Path], list[Path]]:
+    """The text files to train on, and those to hold out, of which there may be none."""
+    return choose_splits((split_of(file, path), file) for file in _text_files(path))
 
 
 def split_words(line: str) -> list[str]:
