@@ -31,7 +31,7 @@ class Outcome:
 
 def outcome(workload, steps, job=None, **params):
     workload = load_workload(workload) if "/" in workload else workload
-    trained = train_steps(workload, steps, job=SAVED | (job or {}), **params)
+    trained = train_steps(workload, steps, job=SAVED | (job or {}), proof_steps=1, **params)
     files = {
         file.name: (
             {name: t.float().numpy().copy() for name, t in load_file(file).items()}

@@ -125,8 +125,8 @@ def test_frozen_parts_stay_as_they_were():
         assert stayed == (".embeddings." in name or ".layer.0." in name), name
 
 
-@pytest.mark.parametrize("file", ["dev-v1.1.json", "dev-v2.0.json"])
-def test_pointing_at_each_windows_target_answers_real_questions(file):
+@pytest.mark.parametrize(("file", "inside_tokens"), [("dev-v1.1.json", 2), ("dev-v2.0.json", 0)])
+def test_pointing_at_each_windows_target_answers_real_questions(file, inside_tokens):
     _, questions = read_squad(sample("squad") / file)
     vocabulary = Vocabulary(3000, None)
     tokenizer = vocabulary.for_text(each.context for each in questions)
@@ -136,7 +136,9 @@ def test_pointing_at_each_windows_target_answers_real_questions(file):
         return None, F.one_hot(spans, 128).mT.float()
 
     assert len(windows) > len(questions)
-    assert windows.quality(oracle, 16, CPU) == {"accuracy": 1, "exact_match": 1, "f1": 1}
+    # Two answers of version 1.1 are marked inside a token, such as the 8 of 18.
+    share = pytest.approx(1 - inside_tokens / len(questions))
+    assert windows.quality(oracle, 16, CPU) == {"accuracy": 1, "exact_match": share, "f1": share}
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from trainrate.spec.params import Field, fields_of, json_values
 from trainrate.spec.training import Training
 
 P = TypeVar("P")
-Placement = Literal["each", "solo", "together", "progression"]
+Placement = Literal["each", "solo", "together", "per_node", "progression"]
 
 
 @dataclass(frozen=True)
