@@ -48,6 +48,7 @@ MOST_GROWTH = 1.25
 @dataclass
 class Figures:
     nodes: int
+    at_once: int
     lost: int
     megabytes: float
     status_ms: list[float]
@@ -64,6 +65,7 @@ def workers(nodes: int, gpus: int) -> Iterator[str]:
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
         assert process.stdout
+        psutil.Process(process.pid).nice(os.nice(0) + 5)  # real ones have cores of their own
         yield process.stdout.readline()
 
 
@@ -97,9 +99,9 @@ async def follow(address: str, run: pb.CoordinatorServiceRunRequest) -> tuple[st
         return response.event.run_id, results
 
 
-async def poll_status(address: str) -> list[float]:
-    """Milliseconds for each call, until the client has parsed the answer."""
-    times = []
+async def poll_status(address: str) -> tuple[list[float], int]:
+    """Milliseconds until each answer is parsed, and the most results that were live at once."""
+    times, at_once = [], 0
     async with open_channel(address) as channel:
         stub = CoordinatorServiceStub(channel)
         while True:
@@ -112,8 +114,9 @@ async def poll_status(address: str) -> list[float]:
                     continue
                 raise
             times.append(1000 * (time.perf_counter() - began))
+            at_once = max(at_once, len(status.progress))
             if status.run.state in ENDED:
-                return times
+                return times, at_once
 
 
 async def count_intact(address: str, run_id: str, streamed: list[Result]) -> int:
@@ -156,7 +159,7 @@ async def measure(nodes: int, gpus: int, seconds: float) -> Figures:
         with coordinator(entries, state) as (address, process):
             children: list[float] = []
             noting = asyncio.create_task(note_children(process, children))
-            polled, status_ms = await asyncio.gather(
+            polled, (status_ms, at_once) = await asyncio.gather(
                 follow(address, request(seconds)), poll_status(address)
             )
             began, used = time.perf_counter(), cpu_seconds(process)
@@ -167,7 +170,8 @@ async def measure(nodes: int, gpus: int, seconds: float) -> Figures:
             process.kill()  # so that what follows is read from the disk
         with coordinator(entries, state) as (address, _):
             intact = sum([await count_intact(address, *run) for run in (polled, quiet)])
-    return Figures(nodes, 2 * nodes * gpus - intact, megabytes, status_ms, used, run_seconds)
+    lost = 2 * nodes * gpus - intact
+    return Figures(nodes, at_once // gpus, lost, megabytes, status_ms, used, run_seconds)
 
 
 def main() -> int:
@@ -184,10 +188,10 @@ def main() -> int:
     sizes = sorted(arguments.nodes)
     fleets = [asyncio.run(measure(nodes, arguments.gpus, arguments.seconds)) for nodes in sizes]
     print(f"On {len(allowed_cores())} cores, with {arguments.gpus} simulated GPUs on each node")
-    print("nodes  lost  peak MB  Status calls  p50 ms  p99 ms  max ms  run s  CPU s  CPU ms/node")
+    print("nodes  at once  lost  peak MB  calls  p50 ms  p99 ms  max ms  run s  CPU s  CPU ms/node")
     for f in fleets:
         print(
-            f"{f.nodes:>5}{f.lost:>6}{f.megabytes:>9.0f}{len(f.status_ms):>14}"
+            f"{f.nodes:>5}{f.at_once:>9}{f.lost:>6}{f.megabytes:>9.0f}{len(f.status_ms):>7}"
             f"{f.status(0.5):>8.1f}{f.status(0.99):>8.1f}{f.status(1):>8.1f}{f.run_seconds:>7.1f}"
             f"{f.cpu_seconds:>7.1f}{1000 * f.cpu_seconds / f.nodes:>13.1f}"
         )

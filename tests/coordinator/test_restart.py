@@ -1,9 +1,15 @@
 """A coordinator that is killed or stopped in mid-run, and its successor."""
 
+import json
 import sqlite3
+import subprocess
+import sys
 from contextlib import ExitStack, closing
 
 from tests.processes import (
+    PATIENCE,
+    ROOT,
+    TRAINRATE,
     TROUBLED,
     results_of,
     serve,
@@ -64,6 +70,22 @@ def test_what_a_worker_finished_meanwhile_is_collected_and_not_run_again(tmp_pat
         assert latest_job(worker) == job
     assert result.state == State.STATE_SUCCEEDED
     assert (result.windows, result.finished) == (job.results[0].windows, job.results[0].finished)
+
+
+def test_the_command_line_follows_its_run_through_a_restart(tmp_path):
+    simulating = [sys.executable, "-m", "benchmarks.simulated", "2", "1"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(simulating, cwd=ROOT, **pipes) as workers:
+        arguments = [f"--worker={entry}" for entry in workers.stdout.readline().split()]
+        with serve("coordinator", tmp_path, *arguments, "--max-nodes=1") as server:
+            command = [*TRAINRATE, "run", "vae", "--json", "--target", server.address]
+            command += ["--duration=1", "--sample-duration=0.05", "--out", tmp_path / "out"]
+            client = subprocess.Popen(command, **pipes)
+            wait_until((tmp_path / "out/run.json").exists)
+        with serve("coordinator", tmp_path, *arguments, listen=server.address):
+            document = json.loads(client.communicate(timeout=PATIENCE)[0])
+    assert client.returncode == 0
+    assert [len(result["windows"]) for result in document["results"]] == [20, 20]
 
 
 def test_sigterm_leaves_a_team_at_work_for_the_successor(tmp_path):

@@ -9,6 +9,7 @@ from trainrate.rpc.live import LiveRun
 from trainrate_services.coordinator.job import Job
 from trainrate_services.coordinator.labels import Labels
 from trainrate_services.coordinator.launchers import Launcher
+from trainrate_services.coordinator.pacing import make_way
 from trainrate_services.coordinator.plan import Assignment
 from trainrate_services.coordinator.store import Store
 from trainrate_services.coordinator.turns import Turn, Turns
@@ -53,7 +54,7 @@ class Dispatch:
                     turn = await self._granted.get()
                     if turn in self._waiting:
                         jobs.create_task(self._work(turn, self._waiting.pop(turn)))
-                        await asyncio.sleep(0)  # calls are answered between a thousand starts
+                        await make_way()
         finally:
             cancelling.cancel()
         if self._error:

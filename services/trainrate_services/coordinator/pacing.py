@@ -6,18 +6,27 @@ from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+# About as many passes of the event loop as it takes to answer a call.
+_PASSES = 10
+
+
+async def make_way() -> None:
+    """Between two starts, so that a call waits for one of them and not for a thousand."""
+    for _ in range(_PASSES):
+        await asyncio.sleep(0)
 
 
 async def gather_paced(
     work: Callable[[Item], Coroutine[Any, Any, Outcome]], items: Iterable[Item]
 ) -> list[Outcome]:
-    """Side by side, with one start in each pass of the event loop. An error ends the rest."""
+    """Side by side, started one by one. An error ends the rest."""
     tasks = []
     try:
         async with asyncio.TaskGroup() as group:
             for item in items:
+                if tasks:
+                    await make_way()
                 tasks.append(group.create_task(work(item)))
-                await asyncio.sleep(0)
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
     return [task.result() for task in tasks]
