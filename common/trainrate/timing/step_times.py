@@ -1,48 +1,43 @@
 """Percentiles of the steps' lengths, in bounded memory."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from trainrate.timing.interval import Samples
 from trainrate.v1.result_pb2 import StepTime
 
-_MOST_KEPT = 50_000
+MOST_KEPT = 20_000
 
 
 class StepTimes:
-    """Keeps a random share of the steps. A batch of them is known by its first step's number."""
+    """Keeps a random share of the steps, which halves whenever it has too many."""
 
     def __init__(self) -> None:
-        self._batches: list[tuple[int, Samples]] = []
-        #: Each batch's longest step, as long as no later one is longer.
-        self._longest: list[tuple[int, float]] = []
+        #: By the number of each window's first step.
+        self.kept: dict[int, Samples] = {}
         self._count = 0
         self._share = 1.0
         self._random = np.random.default_rng(0)
 
-    def add(self, first: int, lengths: Samples) -> None:
-        longest = float(lengths.max())
-        while self._longest and self._longest[-1][1] <= longest:
-            self._longest.pop()
-        self._longest.append((first, longest))
-        self._keep(first, lengths, self._share)
-        if self._count > _MOST_KEPT:
-            batches, self._batches, self._count = self._batches, [], 0
+    def add(self, first: int, opened: float, ends: Sequence[float]) -> None:
+        """A window's steps, by the times at which it opened and they ended."""
+        while self._count + len(ends) * self._share > MOST_KEPT:
             self._share /= 2
-            for number, kept in batches:
-                self._keep(number, kept, 0.5)
+            halves = {n: each[self._choose(len(each), 0.5)] for n, each in self.kept.items()}
+            self.kept = {number: half for number, half in halves.items() if len(half)}
+            self._count = sum(map(len, self.kept.values()))
+        if chosen := self._choose(len(ends), self._share):
+            self.kept[first] = np.array([ends[n] - (ends[n - 1] if n else opened) for n in chosen])
+            self._count += len(chosen)
 
     def since(self, first: int) -> StepTime | None:
-        kept = [lengths for number, lengths in self._batches if number >= first]
-        if not kept:
-            return None
-        p50, p90, p99 = np.percentile(np.concatenate(kept), (50, 90, 99))
-        longest = next(length for number, length in self._longest if number >= first)
-        return StepTime(p50=p50, p90=p90, p99=p99, max=longest)
+        if kept := [lengths for number, lengths in self.kept.items() if number >= first]:
+            p50, p90, p99 = np.percentile(np.concatenate(kept), (50, 90, 99))
+            return StepTime(p50=p50, p90=p90, p99=p99)
+        return None
 
-    def _keep(self, first: int, lengths: Samples, share: float) -> None:
-        if share < 1:
-            count = self._random.binomial(len(lengths), share)
-            lengths = lengths[self._random.integers(len(lengths), size=count)]
-        if len(lengths):
-            self._batches.append((first, lengths))
-            self._count += len(lengths)
+    def _choose(self, count: int, share: float) -> list[int]:
+        size = self._random.binomial(count, share)
+        chosen: list[int] = self._random.choice(count, size, replace=False).tolist()
+        return chosen

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from copy import copy
 from itertools import takewhile
 
-import numpy as np
-
 from trainrate.timing.doubts import doubts
 from trainrate.timing.estimate import Estimate
 from trainrate.timing.limits import Limits
@@ -87,8 +85,7 @@ class Timer:
             warmup=warming_up or self.disturbed,
         )
         if not self.disturbed:
-            lengths = np.diff(np.fromiter(ends, float, len(ends)), prepend=self._opened)
-            self._step_times.add(self._total_steps, lengths)
+            self._step_times.add(self._total_steps, self._opened, ends)
         self._opened = now
         self._items, self._step_ends, self.data_wait, self.disturbed = 0.0, [], 0.0, False
         if self._merge:

@@ -458,26 +458,22 @@ class StepTime(_message.Message):
     P50_FIELD_NUMBER: _builtins.int
     P90_FIELD_NUMBER: _builtins.int
     P99_FIELD_NUMBER: _builtins.int
-    MAX_FIELD_NUMBER: _builtins.int
     p50: _builtins.float
     """The median."""
     p90: _builtins.float
     """The 90th percentile."""
     p99: _builtins.float
     """The 99th percentile."""
-    max: _builtins.float
-    """The longest."""
     def __init__(
         self,
         *,
         p50: _builtins.float = ...,
         p90: _builtins.float = ...,
         p99: _builtins.float = ...,
-        max: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max", b"max", "p50", b"p50", "p90", b"p90", "p99", b"p99"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["p50", b"p50", "p90", b"p90", "p99", b"p99"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,137 @@
+"""What the timer and the whole harness cost, and whether they find a known rate.
+
+Usage: python -m benchmarks.harness [--seconds N]
+"""
+
+import argparse
+import itertools
+import json
+import re
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from trainrate.meter import Meter
+
+TRAINRATE = (sys.executable, "-m", "trainrate_services.cli")
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+STEPS = 200_000
+TURNS = 60
+SCRAPE_SECONDS = 2
+
+
+def floor(steps: Iterable[int]) -> Iterator[int]:
+    """The least that any timer does: read the clock and add a count."""
+    clock, total = time.perf_counter, 0
+    for items in steps:
+        clock()
+        total += items
+        yield items
+
+
+def timer_cost() -> bool:
+    step = Meter("benchmark", max_duration=1e9).step
+
+    def bare() -> None:
+        for _ in itertools.repeat(32, STEPS):
+            pass
+
+    def floored() -> None:
+        for _ in floor(itertools.repeat(32, STEPS)):
+            pass
+
+    def timed() -> None:
+        for items in itertools.repeat(32, STEPS):
+            step(items)
+
+    def nanoseconds(loop: Callable[[], None]) -> float:
+        began = time.perf_counter_ns()
+        loop()
+        return (time.perf_counter_ns() - began) / STEPS
+
+    # Means, because the closing of a window falls in only some of the turns.
+    turns = [[nanoseconds(loop) for loop in (bare, floored, timed)] for _ in range(TURNS)]
+    empty, least, ours = map(statistics.fmean, zip(*turns, strict=True))
+    ratio = (ours - empty) / (least - empty)
+    print(
+        f"The timer adds {ours - empty:.0f} ns to a step and the floor {least - empty:.0f} ns: "
+        f"{ratio:.2f} times (target 2)."
+    )
+    return ratio <= 2
+
+
+def run(*arguments: object, while_waiting: Callable[[], None] = lambda: None) -> Any:
+    with tempfile.TemporaryDirectory() as out:
+        command = [*TRAINRATE, "run", "--out", out, "--evaluate", *map(str, arguments)]
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        while process.poll() is None:
+            while_waiting()
+            time.sleep(SCRAPE_SECONDS)
+        result = json.loads(Path(out, "run.json").read_text())["results"][0]
+    if "failure" in result:
+        sys.exit(result["failure"]["message"])
+    return result
+
+
+def serve(service: object, state: str, *options: str) -> tuple[subprocess.Popen[str], str, str]:
+    """A server, its port, and that of its metrics."""
+    command = [*TRAINRATE, "serve", str(service), "--state", state, *options]
+    command += ["--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]
+    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+    assert process.stderr
+    found = (re.search(r"port (\d+), metrics on port (\d+)", line) for line in process.stderr)
+    ports = next(filter(None, found))
+    return process, ports[1], ports[2]
+
+
+def harness_cost(seconds: float) -> bool:
+    with tempfile.TemporaryDirectory() as state:
+        worker, port, metrics = serve(Path(__file__).with_name("vae_by_turns"), state)
+        entry = f"vae_by_turns=127.0.0.1:{port}"
+        coordinator, target, _ = serve("coordinator", state, "--worker", entry)
+        try:
+            # Half of the time is the bare generator's, so this is a window every 0.5 s of its own.
+            result = run(
+                *("vae_by_turns", "--target", f"127.0.0.1:{target}", "--preset", "standard"),
+                *("--duration", seconds, "--sample-duration", 1),
+                while_waiting=lambda: DIRECT.open(f"http://127.0.0.1:{metrics}/metrics").read(),
+            )
+        finally:
+            for process in (coordinator, worker):
+                process.send_signal(signal.SIGCONT)
+                process.terminate()
+                process.wait()
+    cost, margin = result["quality"]["cost"], result["quality"]["margin"]
+    print(
+        f"The harness, telemetry and scraping cost vae {cost:.2%} ± {margin:.2%} against the bare "
+        "generator (target 1%)."
+    )
+    return bool(cost < 0.01)
+
+
+def calibration() -> bool:
+    result = run("calibrate", "--", "--warmup-seconds", 3, "--stall-every", 50)
+    error, times = result["quality"]["rate_error"], result["times"]
+    print(
+        f"calibrate, with a 3 s warm-up and a stall every 50 steps, is {error:.2%} from its true "
+        f"rate (target 1%), after {times['warmup']:.1f} s of warm-up and {times['measured']:.0f} s."
+    )
+    return bool(error <= 0.01)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=120, help="for vae")
+    seconds = parser.parse_args().seconds
+    return int(not all([timer_cost(), harness_cost(seconds), calibration()]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
