@@ -135,7 +135,7 @@ def _complete(result: Result) -> None:
             "threads": 14,
         },
         times={"setup": 6.5, "warmup": 2, "measured": seconds, "compute": seconds, "proof": 0.4},
-        step_time={"p50": 5e-4, "p90": 6e-4, "p99": 8e-4e-3},
+        step_time={"p50": 5e-4, "p90": 6e-4, "p99": 8e-4},
         peak_memory={"device_bytes": 3e8, "host_bytes": 2e9},
         efficiency={"joules_per_item": 1e-3, "flops_per_item": 4e6},
         proof={"fingerprint": "5a" * 16, "steps": 3, "loss": 512.25},
