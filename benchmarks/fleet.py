@@ -36,6 +36,7 @@ from trainrate.rpc.token import TOKEN_VARIABLE
 from trainrate.rpc.transport import open_channel
 from trainrate.v1 import coordinator_pb2 as pb
 from trainrate.v1.coordinator_pb2_grpc import CoordinatorServiceStub
+from trainrate.v1.request_pb2 import Options
 from trainrate.v1.result_pb2 import Result, State
 
 WINDOWS = 40
@@ -86,7 +87,7 @@ def coordinator(entries: str, state: str) -> Iterator[tuple[str, psutil.Process]
 
 
 def request(seconds: float) -> pb.CoordinatorServiceRunRequest:
-    options = {"duration": seconds, "sample_duration": seconds / WINDOWS}
+    options = Options(duration=seconds, sample_duration=seconds / WINDOWS)
     return pb.CoordinatorServiceRunRequest(workloads=[WORKLOAD], options=options)
 
 

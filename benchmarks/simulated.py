@@ -10,7 +10,7 @@ import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import grpc
 
@@ -120,12 +120,10 @@ def _complete(result: Result) -> None:
     measured = [window for window in result.windows if not window.warmup]
     seconds = sum(window.seconds for window in measured)
     rate = sum(window.items for window in measured) / seconds
-    details = Result(
-        state=State.STATE_SUCCEEDED,
-        rate={"value": rate, "low": rate * 0.998, "high": rate * 1.002, "stability": "steady"},
-        metrics=measured[-1].metrics,
-        data={"source": "synthetic", "fingerprint": "0f" * 8},
-        software={
+    parts: dict[str, Any] = {
+        "rate": {"value": rate, "low": rate * 0.998, "high": rate * 1.002, "stability": "steady"},
+        "data": {"source": "synthetic", "fingerprint": "0f" * 8},
+        "software": {
             "trainrate": "0.1.0",
             "driver": "580.95.05",
             "cuda": "13.0",
@@ -134,12 +132,13 @@ def _complete(result: Result) -> None:
             "platform": "Linux-6.8.0-79-generic-x86_64-with-glibc2.41",
             "threads": 14,
         },
-        times={"setup": 6.5, "warmup": 2, "measured": seconds, "compute": seconds, "proof": 0.4},
-        step_time={"p50": 5e-4, "p90": 6e-4, "p99": 8e-4},
-        peak_memory={"device_bytes": 3e8, "host_bytes": 2e9},
-        efficiency={"joules_per_item": 1e-3, "flops_per_item": 4e6},
-        proof={"fingerprint": "5a" * 16, "steps": 3, "loss": 512.25},
-    )
+        "times": {"setup": 6.5, "warmup": 2, "measured": seconds, "compute": seconds, "proof": 0.4},
+        "step_time": {"p50": 5e-4, "p90": 6e-4, "p99": 8e-4},
+        "peak_memory": {"device_bytes": 3e8, "host_bytes": 2e9},
+        "efficiency": {"joules_per_item": 1e-3, "flops_per_item": 4e6},
+        "proof": {"fingerprint": "5a" * 16, "steps": 3, "loss": 512.25},
+    }
+    details = Result(state=State.STATE_SUCCEEDED, metrics=measured[-1].metrics, **parts)
     for name in result.device.split(","):
         uuid = f"GPU-{random.Random(result.node + name).getrandbits(144):036x}"
         details.devices.add(name=name, model=_MODEL, uuid=uuid, memory_bytes=85e9, cores=range(14))

@@ -20,7 +20,7 @@ async def gather_paced(
     work: Callable[[Item], Coroutine[Any, Any, Outcome]], items: Iterable[Item]
 ) -> list[Outcome]:
     """Side by side, started one by one. An error ends the rest."""
-    tasks = []
+    tasks: list[asyncio.Task[Outcome]] = []
     try:
         async with asyncio.TaskGroup() as group:
             for item in items:
