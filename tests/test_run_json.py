@@ -19,7 +19,7 @@ def full_run():
         params=to_struct(params),
         devices=[Device(memory_bytes=8e10, cores=[0, 1])],
     )
-    result.started.FromSeconds(1_700_000_000)
+    result.started.FromMicroseconds(1_700_000_000_123_456)
     run = Run(format_version=1, results=[result, Result(workload="queued")])
     run.created.FromSeconds(1_700_000_000)
     return run

@@ -1,13 +1,17 @@
 """Parses a run's JSON quickly enough for a fleet's."""
 
 import json
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 from google.protobuf import json_format
+from google.protobuf.struct_pb2 import Struct
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from trainrate.v1.result_pb2 import Result, Run
 
-_TIMESTAMPS = ("started", "finished")
+_EPOCH, _SECOND = datetime.fromtimestamp(0, UTC), timedelta(seconds=1)
 
 
 def parse_document(text: str | bytes) -> Any:
@@ -37,16 +41,37 @@ def to_run(document: dict[str, Any]) -> Run:
 def _result_or_same(fields: dict[str, Any]) -> Any:
     if "windows" not in fields or not isinstance(fields["windows"], list) or "state" not in fields:
         return fields
-    # A message's constructor works in C, many times faster than ParseDict.
-    plain = {name: value for name, value in fields.items() if name not in _TIMESTAMPS}
     try:
-        result = Result(**plain)
-        for name in _TIMESTAMPS:
-            if name in fields:
-                getattr(result, name).FromJsonString(fields[name])
-    except (ValueError, TypeError):  # "NaN", or a field of a later release
+        return _construct(dict(fields))
+    except (ValueError, TypeError, AttributeError):  # "NaN", or a field of a later release
         try:
-            result = json_format.ParseDict(fields, Result(), ignore_unknown_fields=True)
+            return json_format.ParseDict(fields, Result(), ignore_unknown_fields=True)
         except json_format.ParseError:
             return fields
+
+
+def _construct(fields: dict[str, Any]) -> Result:
+    """A message's constructor works in C, except on maps, times and structs: those go apart."""
+    windows = fields.pop("windows")
+    for name in fields.keys() & {"started", "finished"}:
+        moment = datetime.fromisoformat(fields[name])
+        seconds = (moment - _EPOCH) // _SECOND
+        fields[name] = Timestamp(seconds=seconds, nanos=moment.microsecond * 1000)
+    if "params" in fields:
+        fields["params"] = _struct(json.dumps(fields["params"]))
+    result = Result(**fields)
+    add_window = result.windows.add
+    for window in windows:
+        plain = window.copy()
+        metrics = plain.pop("metrics", {}).items()
+        into = add_window(**plain).metrics
+        for name, value in metrics:
+            into[name] = value
     return result
+
+
+@lru_cache(maxsize=256)
+def _struct(text: str) -> Struct:
+    struct = Struct()
+    struct.update(json.loads(text))
+    return struct

@@ -24,6 +24,10 @@ _FEWEST_FOR_NOISE = 4
 _FEWEST_FOR_SPREAD = 24
 # This far behind on most workloads is slow, however uneven the fleet.
 _HIGHEST_BAR = 0.1
+# The standard deviation of healthy hardware's typical gap, in limits.
+_HEALTHY_SPREAD = 0.22
+# In deviations of a workload's noise.
+_REACH = 1.5
 # What must be ruled out for a row to be cleared, in limits.
 _RULED_OUT = 2.5
 _FAR = -np.log(0.9)
@@ -82,7 +86,7 @@ def rank(gaps: Table, errors: Table, probes: Flags, limits: Table) -> list[Stand
     compared = np.isfinite(gaps).sum(1)
     noise = _noise(gaps, errors, compared)
     weights = np.where(np.isfinite(gaps), 1 / noise, 0)
-    typical = weighted_median(gaps, weights)
+    typical = _robust_mean(gaps, noise, weights)
     error = MEDIAN_ERROR / np.sqrt(np.maximum((weights**2).sum(1), 1e-9))
     sigmas = -ndtri(_FALSE_ALARMS / len(gaps))
     significant = gaps < -sigmas * noise
@@ -92,7 +96,7 @@ def rank(gaps: Table, errors: Table, probes: Flags, limits: Table) -> list[Stand
         bar = np.maximum(bar, min(sigmas * _deviation(typical), _HIGHEST_BAR))
     behind = gaps < -np.maximum(bar[:, None] / 2, noise)
     on_most = (
-        (typical < -np.maximum(bar, sigmas * error))
+        (typical < -np.maximum(bar, sigmas * np.hypot(error, _HEALTHY_SPREAD * limits)))
         & (behind.sum(1) >= 2)
         & ((weights * (gaps < 0)).sum(1) >= 0.75 * weights.sum(1))
     )
@@ -114,6 +118,14 @@ def rank(gaps: Table, errors: Table, probes: Flags, limits: Table) -> list[Stand
     columns = (np.flatnonzero(row).tolist() for row in shown)
     fields = (array.tolist() for array in (compared, gap, slow, cleared, ahead))
     return list(map(Standing, *fields, columns))
+
+
+def _robust_mean(gaps: Table, noise: Table, weights: Table) -> Table:
+    """Surer than the median, yet a gap far from that counts as if it were near."""
+    middle = weighted_median(gaps, weights)
+    pulls = np.clip(np.nan_to_num(gaps - middle[:, None]), -_REACH * noise, _REACH * noise)
+    shift: Table = (pulls * weights**2).sum(1) / np.maximum((weights**2).sum(1), 1e-9)
+    return middle + shift
 
 
 def _noise(gaps: Table, errors: Table, compared: NDArray[np.int_]) -> Table:

@@ -18,6 +18,10 @@ from trainrate.analysis.peers import MAD_TO_DEVIATION, MEDIAN_ERROR
 RUN_TO_RUN_NOISE = 0.01
 #: An interval that holds 1 means "the same" only if it lies within this share of it.
 SAME_WITHIN = 0.05
+# The chance that noise between runs fails a gate, were it normal. Its tails make that higher.
+_FALSE_ALARMS = 0.005
+# A gate asks only whether it is slower, so 5% lie on that side of the noise within jobs.
+_ONE_SIDED = 1.645 / NORMAL_95
 # A factor of 20,000, which says nothing, but does not overflow.
 _WIDEST_MARGIN = 10
 
@@ -131,7 +135,7 @@ class Ratio:
 
     def falls_below(self, limit: float, among: int) -> bool:
         """Slower by more than the limit, and by more than the unluckiest of `among` would be."""
-        margin = math.hypot(self.between * _widening(among), self.within)
+        margin = math.hypot(self.between * _widening(among), self.within * _ONE_SIDED)
         return self.value < 1 - limit and self.log < -margin
 
     def may_fall_below(self, limit: float) -> bool:
@@ -146,4 +150,4 @@ def _student_95(freedom: int) -> float:
 
 @cache
 def _widening(among: int) -> float:
-    return max(1, float(-ndtri(0.025 / among)) / NORMAL_95)
+    return float(-ndtri(_FALSE_ALARMS / among)) / NORMAL_95
