@@ -1,4 +1,4 @@
-"""Finds the largest batch that fits, by trying the job itself for two steps at a time."""
+"""Finds the largest batch that fits, by trying the job itself for a few steps at a time."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -13,7 +13,7 @@ from trainrate_services.worker.plan import Plan
 LARGEST_TRIED = 2**24
 # The search ends when the gap between a size that fits and one that does not is this small.
 RESOLUTION = 1 / 32
-_TWO_STEPS = {"duration": 1e-9, "warmup": 0.0}
+_BRIEFLY = {"duration": 1e-9, "warmup": 0.0}
 _MEMORY_SHARE = 0.9
 
 
@@ -40,7 +40,7 @@ async def find_batch_size(
     jobs = [
         replace(
             job,
-            limits=_TWO_STEPS,
+            limits=_BRIEFLY,
             evaluate=False,
             save_checkpoints=False,
             full_batches=True,

@@ -1,0 +1,39 @@
+import pytest
+
+from trainrate.errors import UsageError
+from trainrate.timing.limits import Limits
+from trainrate.v1.request_pb2 import Options
+from trainrate_services.worker.options import resolve_options, timer_limits
+
+
+def limits(**given):
+    return Limits(**timer_limits(resolve_options(Options(**given))))
+
+
+def test_the_tolerance_stops_a_job_unless_a_duration_or_a_count_does():
+    assert limits() == Limits() and limits().is_adaptive
+    assert not limits(duration=3).is_adaptive and not limits(max_count=5).is_adaptive
+
+
+def test_a_default_bound_gives_way_to_the_other():
+    assert limits(max_duration=2).min_duration == 2
+    assert limits(min_duration=600).max_duration == 600
+
+
+def test_the_timeout_leaves_room_for_the_longest_run():
+    assert resolve_options(Options(duration=8 * 3600)).timeout > 8 * 3600 + 1800
+    assert resolve_options(Options(max_duration=7200)).timeout > 7200 + 1800
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"tolerance": 2}, "such as 0.01 for 1%"),
+        ({"tolerance": 0}, "above 0"),
+        ({"min_duration": 9, "max_duration": 3}, "exceeds max_duration"),
+        ({"duration": 9, "max_duration": 3}, "Leave them out"),
+    ],
+)
+def test_options_that_cannot_hold_are_refused(given, words):
+    with pytest.raises(UsageError, match=words):
+        resolve_options(Options(**given))
