@@ -70,7 +70,8 @@ def rate_plot(row: Row, slow: Collection[Place]) -> Markup | None:
                 _line(losses, times, values, len(results), is_slow)
         # Warm-up and stalls may leave the frame, so that a few percent can be seen.
         low, high = np.percentile(np.concatenate([*steady, [row.rate]]), [0.5, 99.5])
-        low, high = min(low, row.rate * 0.95), max(high, row.rate * 1.03)
+        bounds = [low, high, row.rate * 0.95, row.rate * 1.03, *(row.interval or ())]
+        low, high = min(bounds), max(bounds)
         rates.set_ylim(max(0, low - (high - low) * 0.15), high + (high - low) * 0.1)
         rates.axhline(row.rate, color=_MUTED, linewidth=0.8, dashes=(4, 3), zorder=4)
         if row.interval:
@@ -152,9 +153,9 @@ def _axes(heights: list[float], width: float = 3.7) -> Iterator[list[Axes]]:
 
 def _tick(value: float, _: int) -> str:
     for prefix, size in (("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
-        if abs(value) >= max(size, 1e4):
+        if abs(value) >= max(size, 1e5):
             return f"{value / size:.4g}{prefix}"
-    return f"{value:,.4g}"
+    return f"{value:,.5g}"
 
 
 def _svg(axes: Axes) -> Markup:

@@ -12,6 +12,7 @@ from trainrate.analysis.rows import Row
 from trainrate_services.cli.tables import number
 
 _MOST_LINES = 12
+_MOST_DOUBTS = 2
 _TEXT_COLUMNS = {"workload", "unit", "state", "source", "hardware", "run"}
 _DOUBTS = {"drifting": "drifting", "unsettled": "unsettled", "too_short": "too short"}
 _PREFIXES = (("P", 1e15), ("T", 1e12), ("G", 1e9))
@@ -154,9 +155,9 @@ def findings(report: Report) -> list[str]:
     # Where a run is incomplete, its headline already names the missing work.
     unexplained = report.diagnosis.doubts if report.complete else []
     doubts = [doubt.message for doubt in (*unexplained, *speed.doubts, *speed.unjudged)]
-    lines += doubts[:1] or ([] if lines else ["No device lags behind its peers."])
-    if doubts[1:]:
-        lines.append(f"trainrate diagnose lists {counted(len(doubts) - 1, 'more doubt')}.")
+    lines += doubts[:_MOST_DOUBTS] or ([] if lines else ["No device lags behind its peers."])
+    if more := doubts[_MOST_DOUBTS:]:
+        lines.append(f"trainrate diagnose lists {counted(len(more), 'more doubt')}.")
     told = {*lines, *doubts, *(job.message for job in report.diagnosis.failures)}
     for verdict in ("fail", "inconclusive", "pass"):
         if nodes := [node for node in report.source.run.verdicts if node.verdict == verdict]:
