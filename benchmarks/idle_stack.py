@@ -18,7 +18,6 @@ import psutil
 
 TARGET = 0.05
 SHORTEST_SECONDS = 60.0
-ENGINE = ("dockerd", "containerd", "docker-proxy", "fuse-overlayfs")
 SERVERS = ("coordinator", "prometheus", "grafana")
 
 
@@ -37,8 +36,16 @@ def parts_of_stack(containers: list[dict[str, Any]]) -> dict[str, list[psutil.Pr
         parts.setdefault(part, []).extend([first, *first.children(recursive=True)])
         # Each container's shim starts its health checks, and inherits their time when they end.
         parts.setdefault("health checks", []).append(psutil.Process(first.ppid()))
-    parts["Docker"] = [p for p in psutil.process_iter(["name"]) if p.info["name"] in ENGINE]
-    return parts
+    return parts | {"Docker": engine()}
+
+
+def engine() -> list[psutil.Process]:
+    def named(*names: str) -> list[psutil.Process]:
+        return [p for p in psutil.process_iter(["name"]) if p.info["name"] in names]
+
+    # A Kubernetes on the same host has a containerd too.
+    own = [p for daemon in named("dockerd") for p in daemon.children() if p.name() == "containerd"]
+    return named("dockerd", "docker-proxy", "fuse-overlayfs") + (own or named("containerd"))
 
 
 def cpu_seconds(processes: list[psutil.Process]) -> dict[int, float]:

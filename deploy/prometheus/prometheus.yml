@@ -4,7 +4,7 @@ scrape_configs:
   - job_name: workers
     # For idle workers, which must not disturb the one that measures. The coordinator shortens the
     # interval of those that it keeps busy.
-    scrape_interval: 15s
+    scrape_interval: 30s
     scrape_timeout: 2s
     http_sd_configs:
       - {url: "http://coordinator:9400/targets", refresh_interval: 2s}

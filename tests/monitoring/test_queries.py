@@ -137,21 +137,21 @@ def demand_data(prometheus, board):
 
 def test_live_has_data_during_a_run_and_only_a_busy_worker_is_scraped_fast(stack):
     coordinator, prometheus = stack
-    wait_until(lambda: prometheus.intervals() == ["15s", "15s"])
+    wait_until(lambda: prometheus.intervals() == ["30s", "30s"])
     board = BOARDS["live"]
     assert len(empty_parts(prometheus, board, True)) == len(board["panels"]) + 3
 
     request = {"workloads": ["posing"], "nodes": ["a"], "devices": ["cpu"]}
     events = coordinator.run(**request, options={"duration": 3600})
     run_id = next(events).run_id
-    wait_until(lambda: prometheus.intervals() == ["15s", "2s"])
+    wait_until(lambda: prometheus.intervals() == ["2s", "30s"])
     demand_data(prometheus, board)
     assert len(prometheus.query(GAUGE)) == 1
     assert prometheus.query("trainrate_silence_seconds < 300 * trainrate_window_seconds")
 
     coordinator.coordinator.Cancel(CoordinatorServiceCancelRequest(run_id=run_id))
     wait_until(lambda: not prometheus.query(f"{GAUGE} or trainrate_device_power_watts"))
-    wait_until(lambda: prometheus.intervals() == ["15s", "15s"])
+    wait_until(lambda: prometheus.intervals() == ["30s", "30s"])
 
 
 def test_fleet_has_data_after_the_runs_and_a_failure_raises_its_alert(stack):

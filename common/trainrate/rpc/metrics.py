@@ -1,18 +1,37 @@
 """What Prometheus calls: /metrics, and on the coordinator /targets."""
 
 import json
+import socket
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from selectors import EVENT_READ, DefaultSelector
+from wsgiref.simple_server import WSGIRequestHandler
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from prometheus_client import (
-    CollectorRegistry,
-    disable_created_metrics,
-    make_wsgi_app,
-    start_http_server,
-)
+from prometheus_client import CollectorRegistry, disable_created_metrics, make_wsgi_app
+from prometheus_client.exposition import ThreadingWSGIServer
 
 from trainrate.errors import UsageError
+
+
+class _QuietHandler(WSGIRequestHandler):
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+class _Server(ThreadingWSGIServer):
+    def __init__(self, host: str, port: int) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), _QuietHandler)
+
+    def serve_until_closed(self, signal: socket.socket) -> None:
+        """`serve_forever` would wake twice a second, in each of dozens of idle workers."""
+        with signal, DefaultSelector() as selector:
+            selector.register(self, EVENT_READ)
+            selector.register(signal, EVENT_READ)
+            while all(key.fileobj is self for key, _ in selector.select()):
+                self.handle_request()
 
 
 @contextmanager
@@ -23,18 +42,26 @@ def exporting(
     disable_created_metrics()  # type: ignore[no-untyped-call]
     host, _, port = address.rpartition(":")
     try:
-        server, _ = start_http_server(int(port), host.strip("[]"), registry)
-    except (OSError, ValueError, OverflowError) as error:
+        if not host:
+            raise ValueError("it names no host")
+        server = _Server(host.strip("[]"), int(port))
+    except (OSError, ValueError, OverflowError, TypeError) as error:
         raise UsageError(
             f"Cannot serve metrics on {address}: {error}. "
             "Choose another with --metrics-listen HOST:PORT."
         ) from None
-    if targets:
-        server.set_app(_with_targets(make_wsgi_app(registry), targets))
+    metrics = make_wsgi_app(registry)
+    server.set_app(_with_targets(metrics, targets) if targets else metrics)
+    server.timeout = 0
+    ours, theirs = socket.socketpair()
+    thread = threading.Thread(target=server.serve_until_closed, args=(theirs,), daemon=True)
+    thread.start()
     try:
         yield server.server_port
     finally:
-        server.shutdown()
+        ours.shutdown(socket.SHUT_WR)  # a forked process may hold it open too
+        ours.close()
+        thread.join()
         server.server_close()
 
 

@@ -13,6 +13,7 @@ from trainrate.job import Job
 from trainrate.results import fail, join_ranks
 from trainrate.rpc.live import finishes_before
 from trainrate.telemetry.monitor import Monitor
+from trainrate.timing.windows import append_bounded
 from trainrate.v1.result_pb2 import Failure, Result, State, Window
 from trainrate_services.worker.plan import Plan
 from trainrate_services.worker.process import Child, start_child
@@ -77,9 +78,10 @@ class Execution:
         async for message in member.child.messages():
             match message["kind"]:
                 case "window":
-                    member.windows.append(ParseDict(message["window"], Window()))
+                    window = ParseDict(message["window"], Window())
                     if index < len(self._plan.results):
-                        self._on_window(index, member.windows[-1], message["progress"])
+                        self._on_window(index, window, message["progress"])
+                    append_bounded(member.windows, window)
                     continue
                 case "ready":
                     member.ready = ParseDict(message["result"], Result())
