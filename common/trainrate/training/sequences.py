@@ -8,36 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainrate.data.text import END_OF_LINE, Tokens
 from trainrate.errors import BadData
 from trainrate.training.context import Context
-
-#: The target that `cross_entropy` skips.
-IGNORED = -100
-
-
-class Sentences:
-    """Numbered words in which `END_OF_LINE` ends each sentence, cut to `max_length` tokens."""
-
-    def __init__(self, tokens: Tokens, max_length: int) -> None:
-        ends = np.flatnonzero(tokens == END_OF_LINE) + 1
-        self.tokens = tokens
-        self.starts = np.append(0, ends[:-1])
-        self.lengths = np.minimum(ends - self.starts, max_length)
-
-    def pad(self, rows: NDArray[np.int64]) -> tuple[Tokens, NDArray[np.bool_]]:
-        """These sentences, padded with `END_OF_LINE`, and where they are not padding."""
-        lengths = self.lengths[rows, None]
-        places = np.arange(lengths.max())
-        real = places < lengths
-        tokens = self.tokens.take(self.starts[rows, None] + places, mode="clip")
-        return np.where(real, tokens, END_OF_LINE), real
-
-    def to_predict(self, rows: NDArray[np.int64]) -> tuple[Tensor, Tensor]:
-        """A decoder's input and, one place on, its targets, whose padding cross-entropy ignores."""
-        tokens, real = self.pad(rows)
-        earlier = np.insert(tokens[:, :-1], 0, END_OF_LINE, axis=1)
-        return torch.from_numpy(earlier), torch.from_numpy(np.where(real, tokens, IGNORED))
 
 
 def sentence_batches(

@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
 from trainrate.data.parallel_text import read_parallel_text
 from trainrate.data.text import END_OF_LINE, Corpus, Tokens, number_words, zipf_words
-from trainrate.training.sequences import Sentences
+from trainrate.training.padded import Rows
 
 from .spec import Params
 
@@ -71,14 +72,24 @@ class Batch(NamedTuple):
     targets: Tensor
 
 
+def sentence_rows(tokens: Tokens, max_length: int) -> Rows:
+    ends = np.flatnonzero(tokens == END_OF_LINE) + 1
+    return Rows([sentence[:max_length] for sentence in np.split(tokens, ends[:-1])])
+
+
+def pad(sentences: Rows, rows: NDArray[np.int64]) -> tuple[Tensor, Tensor]:
+    """The words, and where they are not padding."""
+    words = sentences.padded(rows, END_OF_LINE)
+    return words, torch.arange(words.shape[1]) < torch.from_numpy(sentences.lengths[rows, None])
+
+
 class Pairs:
     def __init__(self, source: Tokens, target: Tokens, max_length: int) -> None:
-        self.source, self.target = Sentences(source, max_length), Sentences(target, max_length)
+        self.source, self.target = (sentence_rows(side, max_length) for side in (source, target))
 
     def batch(self, rows: NDArray[np.int64]) -> Batch:
         """Built on the host, where finding the real places makes no device wait."""
-        source, real = self.source.pad(rows)
-        target, scored = self.target.pad(rows)
-        earlier = np.insert(target[:, :-1], 0, END_OF_LINE, axis=1)
-        parts = (source, real, earlier, np.flatnonzero(scored), target[scored])
-        return Batch(*map(torch.from_numpy, parts))
+        target, scored = pad(self.target, rows)
+        earlier = F.pad(target[:, :-1], (1, 0), value=END_OF_LINE)
+        places = scored.flatten().nonzero().flatten()
+        return Batch(*pad(self.source, rows), earlier, places, target[scored])

@@ -1,0 +1,94 @@
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import Dataset
+from torchvision.ops import box_convert
+from torchvision.transforms.v2.functional import resize
+
+from trainrate.data.photos import MOST_HELD_OUT, save_grid
+from trainrate.data.scenes import Scenes, load_scenes
+from trainrate.data.splits import at_most
+from trainrate.training import Context, Step
+from trainrate.training.batching import move
+from trainrate.training.canvas import paint
+from trainrate.training.networks import fastest_layout
+
+from .model import FeatureLoss, Painter
+from .spec import Params
+
+GRID_IMAGES = 8
+
+#: uint8 pixels, relative boxes, and their classes.
+Example = tuple[Tensor, Tensor, Tensor]
+
+
+@dataclass(frozen=True)
+class Squares(Dataset[Example]):
+    scenes: Scenes
+    size: int
+
+    def __len__(self) -> int:
+        return self.scenes.count
+
+    def __getitem__(self, index: int) -> Example:
+        scene = self.scenes.load(index)
+        _, height, width = scene.pixels.shape
+        boxes = box_convert(scene.boxes, "xywh", "xyxy") / torch.tensor([width, height] * 2)
+        return resize(scene.pixels, [self.size, self.size]), boxes, scene.labels
+
+
+def collate(examples: list[Example]) -> Example:
+    """The boxes that pad have no area, and so paint nothing."""
+    pixels, boxes, labels = map(list, zip(*examples, strict=True))
+    return torch.stack(pixels), pad_sequence(boxes, True), pad_sequence(labels, True)
+
+
+def train(params: Params, ctx: Context) -> Iterator[Step]:
+    size, memory_format = params.image_size, fastest_layout(ctx)
+    classes, scenes, held_out_scenes = load_scenes(ctx.data, size, ctx.seed)
+    held_out = Squares(held_out_scenes, size)
+    model = ctx.prepare(Painter(params, classes).to(memory_format=memory_format))
+    feature_loss = ctx.prepare(FeatureLoss(params).to(memory_format=memory_format))
+    optimizer = torch.optim.Adam(model.parameters(), lr=params.lr, fused=True)
+    one_hot = torch.eye(classes, device=ctx.device)
+
+    def synthesize(batch: Example) -> tuple[Tensor, Tensor]:
+        """The paintings and the photos."""
+        pixels, boxes, labels = batch
+        layout = paint(boxes, one_hot[labels], size).contiguous(memory_format=memory_format)
+        return model(layout), pixels.contiguous(memory_format=memory_format) / 255
+
+    def losses(paintings: Tensor, photos: Tensor) -> dict[str, Tensor]:
+        pixel, feature = F.l1_loss(paintings, photos), feature_loss(paintings, photos)
+        loss = params.pixel_weight * pixel + params.feature_weight * feature
+        return {"loss": loss, "pixel_loss": pixel, "feature_loss": feature}
+
+    @ctx.evaluator
+    def evaluate() -> dict[str, float]:
+        rows = at_most(MOST_HELD_OUT, list(range(len(held_out))))
+        loss = squared_error = 0.0
+        for first in range(0, len(rows), params.batch_size):
+            batch = collate([held_out[row] for row in rows[first : first + params.batch_size]])
+            paintings, photos = synthesize(move(batch, ctx.device))
+            share = len(photos) / len(rows)
+            loss += share * losses(paintings, photos)["loss"].item()
+            squared_error += share * F.mse_loss(paintings.clamp(0, 1), photos).item()
+            if first == 0:
+                save_grid(
+                    [photos[:GRID_IMAGES], paintings[:GRID_IMAGES]], ctx.file("synthesized.png")
+                )
+        return {"test_loss": loss, "psnr": -10 * math.log10(max(squared_error, 1e-10))}
+
+    loader = ctx.loader(
+        Squares(scenes, size), batch_size=params.batch_size, workers=params.workers, collate=collate
+    )
+    for batch in ctx.batches(loader):
+        with ctx.autocast():
+            metrics = losses(*synthesize(batch))
+        ctx.update(optimizer, metrics["loss"])
+        yield Step(len(batch[0]), {name: value.detach() for name, value in metrics.items()})

@@ -1,0 +1,44 @@
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainrate.training import Context, Step
+from trainrate.training.networks import fastest_layout
+from trainrate.training.spellings import Spellings
+
+from .model import Batch, build_model
+from .spec import Params
+from .words import read_words, rendered_words
+
+
+def train(params: Params, ctx: Context) -> Iterator[Step]:
+    words, held_out = read_words(ctx.data, params, ctx) if ctx.data else rendered_words(params, ctx)
+    labels = Spellings(words.texts)
+    network = build_model(params, len(labels.characters))
+    network.convolutions.to(memory_format=fastest_layout(ctx))
+    model = ctx.prepare(network)
+    optimizer = torch.optim.Adam(model.parameters(), lr=params.lr, fused=True)
+
+    @ctx.evaluator
+    def evaluate() -> dict[str, float]:
+        read: list[str] = []
+        for rows in torch.arange(len(held_out)).split(params.batch_size):
+            pixels = torch.stack([held_out.picture(row) for row in rows.tolist()])
+            read += [labels.spell(tokens) for tokens in network.read(pixels.to(ctx.device))]
+        return {"word_accuracy": sum(map(str.__eq__, read, held_out.texts)) / len(held_out)}
+
+    def collate(examples: list[tuple[Tensor, int]]) -> Batch:
+        pictures, rows = zip(*examples, strict=True)
+        lengths = [len(words.texts[row]) for row in rows]
+        return Batch(torch.stack(pictures), *labels.to_predict(np.array(rows)), lengths)
+
+    loader = ctx.loader(
+        words, batch_size=params.batch_size, workers=params.workers, collate=collate
+    )
+    for batch in ctx.batches(loader):
+        with ctx.autocast():
+            loss = network.loss(model(batch.pixels, batch.earlier), batch)
+        ctx.update(optimizer, loss)
+        yield Step(len(batch.pixels), {"loss": loss.detach()})
