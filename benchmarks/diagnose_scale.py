@@ -122,7 +122,7 @@ def misses(layout: str, costs: dict[int, Cost]) -> Iterator[str]:
     for name in ("cpu_seconds", "gigabytes"):
         growth = getattr(costs[large], name) / getattr(costs[small], name)
         if growth > MOST_GROWTH * large / small:
-            yield f"{layout}: {name} grew {growth:.1f} times for {large / small:g} times the devices"
+            yield f"{layout}: {name} grew {growth:.1f}× for {large / small:g}× the devices"
 
 
 def main() -> int:

@@ -107,6 +107,15 @@ def test_a_device_that_slows_only_the_workloads_that_do_not_wait_for_the_host():
     assert lag.workloads == list(WORKLOADS[:3]) and lag.slowdown == pytest.approx(0.15, abs=0.01)
 
 
+def test_quiet_copies_do_not_vouch_for_slow_cores():
+    copies = ["bandwidth", "to_device", "to_host"]
+    run = fleet("a", 8, ["gpt", "bert", "vae", *copies], noise=0)
+    for result in pick(run, name=copies):
+        result.workload = "bandwidth"
+    found = diagnosed(slowed(run, 0.03, index=2, name=["gpt", "bert", "vae"]))
+    assert places(found.hardware_faults) == [("a", "cuda:2")]
+
+
 @pytest.mark.parametrize("index", [[0], [0, 1, 2, 3]])
 def test_devices_low_on_one_workload_alone_are_healthy(index):
     assert diagnosed(slowed(fleet(), 0.14, index=index, name="vae")).verdict == "pass"

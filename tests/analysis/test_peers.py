@@ -44,7 +44,7 @@ def test_no_table_clears_a_slow_row_or_one_without_peers(table):
     gaps = peer_gaps(table)
     probes, limits = np.zeros(table.shape[1], bool), np.full(len(table), 0.02)
     with np.errstate(all="raise", under="ignore"):
-        standings = rank(gaps, np.zeros_like(table), probes, limits)
+        standings = rank(gaps, np.zeros_like(table), probes, probes, limits)
     for standing in standings:
         assert not (standing.cleared and (standing.slow or standing.compared < 3))
         assert not standing.slow or (standing.gap < 0 and standing.columns)

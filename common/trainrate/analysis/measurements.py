@@ -11,8 +11,9 @@ from scipy.special import stdtrit
 from trainrate.analysis.work import work_key, work_name
 from trainrate.v1.result_pb2 import Result, State
 
+_COPYING = ("bandwidth", "all_reduce")
 #: Workloads that each test one part, and milabench's names for its matrix products.
-_PROBES = {"": ("matmul", "bandwidth", "all_reduce"), "milabench": ("fp32", "tf32", "fp16", "bf16")}
+_PROBES = {"": ("matmul", *_COPYING), "milabench": ("fp32", "tf32", "fp16", "bf16")}
 NORMAL_95 = 1.96
 _SPANS = 8
 _ERROR_OF_ONE_WINDOW = 0.03
@@ -68,6 +69,10 @@ class Measured:
     @property
     def is_probe(self) -> bool:
         return self.results[0].workload in _PROBES.get(self.results[0].origin, ())
+
+    @property
+    def is_copying(self) -> bool:
+        return self.results[0].workload in _COPYING
 
     @property
     def is_repeated(self) -> bool:

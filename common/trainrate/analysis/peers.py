@@ -81,11 +81,17 @@ def median(values: Table) -> Table:
     return weighted_median(values, np.ones_like(values))
 
 
-def rank(gaps: Table, errors: Table, probes: Flags, limits: Table) -> list[Standing]:
-    """`limits` holds, for each row, the gap that healthy hardware stays within."""
+def rank(gaps: Table, errors: Table, probes: Flags, copies: Flags, limits: Table) -> list[Standing]:
+    """`limits` holds, for each row, the gap that healthy hardware stays within.
+
+    `probes` marks the columns that test one part, and `copies` those of them that compute nothing.
+    """
     compared = np.isfinite(gaps).sum(1)
     noise = _noise(gaps, errors, compared)
-    weights = np.where(np.isfinite(gaps), 1 / noise, 0)
+    # Copies are as fast as ever on a device whose cores are slow, and must not vouch for it.
+    computing = (np.isfinite(gaps) & ~copies).sum(1, keepdims=True)
+    counts = np.isfinite(gaps) & (~copies | (computing < FEWEST_WORKLOADS))
+    weights = np.where(counts, 1 / noise, 0)
     typical = _robust_mean(gaps, noise, weights)
     error = MEDIAN_ERROR / np.sqrt(np.maximum((weights**2).sum(1), 1e-9))
     sigmas = -ndtri(_FALSE_ALARMS / len(gaps))
@@ -102,7 +108,8 @@ def rank(gaps: Table, errors: Table, probes: Flags, limits: Table) -> list[Stand
     )
     # A slow device does not slow the workloads that wait for the host.
     well_behind = significant & ~probes & (gaps < -_RULED_OUT * bar[:, None])
-    on_many = well_behind.sum(1) >= np.maximum(FEWEST_WORKLOADS, compared / 3)
+    training = (np.isfinite(gaps) & ~probes).sum(1)
+    on_many = well_behind.sum(1) >= np.maximum(FEWEST_WORKLOADS, training / 3)
     hopeless = (gaps < -_BEYOND_DOUBT) & (gaps < -sigmas * errors)
     on_all = (compared > 0) & ((hopeless & significant).sum(1) == compared)
     throughout = on_most | on_all

@@ -106,7 +106,8 @@ class Ratio:
             return self
         middle = statistics.median(part.log for part in parts)
         scatter = MAD_TO_DEVIATION * statistics.median(abs(part.log - middle) for part in parts)
-        return replace(self, within=max(self.within, NORMAL_95 * scatter / math.sqrt(len(parts))))
+        margin = _student_95(len(parts) - 1) * scatter / math.sqrt(len(parts))
+        return replace(self, within=max(self.within, margin))
 
     @property
     def value(self) -> float:

@@ -93,6 +93,7 @@ class _Kind:
         self._columns = {work: column for column, work in enumerate(by_work)}
         self._names = [group[0].name for group in by_work.values()]
         self._probes = np.array([group[0].is_probe for group in by_work.values()])
+        self._copies = np.array([group[0].is_copying for group in by_work.values()])
         self._witnesses = Witnesses(by_work)
 
     def judge(self) -> None:
@@ -128,7 +129,7 @@ class _Kind:
         sizes = np.array([len(group) for group in groups])
         gaps = np.concatenate(list(map(peer_gaps, np.split(levels, sizes.cumsum()[:-1]))))
         limits = np.repeat(limit * np.where(sizes == 2, _ONE_PEER_ALLOWANCE, 1), sizes)
-        standings = rank(gaps, errors, self._probes, limits)
+        standings = rank(gaps, errors, self._probes, self._copies, limits)
         names = (peer[0].place.node for peer in peers)
         places = (None if of_nodes else peer[0].place for peer in peers)
         return list(map(_Row, names, places, cells, gaps.tolist(), standings))
