@@ -1,5 +1,6 @@
 """States of Nodes, Jobs and Pods that a test cluster cannot be brought to cheaply."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -70,6 +71,7 @@ def seen(status, job=None, **changes):
         ),
         (seen(container(terminated={"exitCode": 1, "message": "Boom"})), "crashed", "Boom"),
         (seen(container(terminated={"exitCode": 0})), "lost", "abandonSeconds"),
+        (replace(seen({}, pod_deleted=True), job=None), "lost", "Job is gone"),
         (seen({}, node=None), "node_lost", "left the cluster"),
     ],
 )

@@ -11,7 +11,7 @@ from tests.support import need
 
 pytestmark = [pytest.mark.k8s, pytest.mark.timeout(900)]
 
-PASSED, CANCELLED = "succeeded", "cancelled"
+PASSED, CANCELLED = "STATE_SUCCEEDED", "STATE_CANCELLED"
 FAILED_OR_INCOMPLETE = (1, 3)
 
 

@@ -56,7 +56,10 @@ class Sighting:
         if self.pod and (lost := self._pod_loss(self.pod)):
             return lost
         if self.job is None:
-            return Unreachable("Its Job has been deleted. Run it again.")
+            return Unreachable(
+                "Its Job is gone: it was deleted, or waited in vain for the coordinator or for its "
+                "team. Run it again."
+            )
         return None
 
     def obstacle(self) -> Unreachable | None:
@@ -91,10 +94,11 @@ class Sighting:
                 "smaller batch_size or fewer loader workers.",
                 "out_of_memory",
             )
-        if self.pod_deleted or (pod.metadata and pod.metadata.deletionTimestamp):
+        if self.job and (self.pod_deleted or (pod.metadata and pod.metadata.deletionTimestamp)):
             how = "was suspended by its queue" if self.queued else "was deleted"
             return Unreachable(f"{place} {how}. Run it again.", "evicted")
-        if (ended := state.terminated) and ended.exitCode == 0:
+        ended = state.terminated if self.job else None
+        if ended and ended.exitCode == 0:
             return Unreachable(
                 f"{place} waited in vain for the coordinator or for its team, and gave the node "
                 "back. Run it again, or raise jobs.abandonSeconds."

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
-import httpx2
 from lightkube import AsyncClient
 from lightkube.resources.batch_v1 import Job
 from lightkube.resources.core_v1 import Node, Pod
@@ -53,7 +52,7 @@ class Mirror(Generic[T]):
                     await self._watch()
             except TimeoutError:
                 pass
-            except (httpx2.HTTPError, OSError) as error:
+            except Exception as error:  # whatever it is, a mirror that stood still would mislead
                 log.warning("The watch of %ss broke off: %r", self._kind.__name__, error)
                 await asyncio.sleep(_RETRY_SECONDS)
             self._version = None
