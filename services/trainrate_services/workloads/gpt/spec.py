@@ -4,8 +4,8 @@ long attention and the memory traffic of the softmax; with `fsdp`, the links bet
 
 The shapes are those of GPT-2 (124M, 355M, 774M and 1.6B weights) and of Llama 3 (1B, 3B and 8B).
 Full training takes 16 bytes for each weight, which `fsdp` divides among the devices; no process
-ever holds a whole model then. LoRA adapts every linear layer of the blocks, and keeps the frozen
-weights in the precision of the arithmetic.
+then builds a whole model. LoRA adapts every linear layer of the blocks, and keeps the frozen
+weights in the precision of the arithmetic. The preset `llama_8b` is for eight 80 GB GPUs together.
 
 Splits are chosen as for `word_lm`. Pretrained weights bring their tokenizer. Otherwise a byte-level
 BPE is learned from the training text, and the model keeps its full vocabulary all the same.
@@ -87,7 +87,7 @@ SPEC = Spec(
             Params(model="gpt2_tiny", batch_size=8, sequence_length=64, lr=0.01),
             replace(TRAINING, precision="fp32"),
         ),
-        "lora": Params(model="llama_1b", tuning="lora", batch_size=2, sequence_length=2048),
+        "lora": Params(model="llama_1b", tuning="lora", batch_size=3),
         "llama_8b": Preset(
             Params(model="llama_8b", batch_size=2, sequence_length=4096, lr=1e-4),
             replace(TRAINING, fsdp=True, activation_checkpointing=True),

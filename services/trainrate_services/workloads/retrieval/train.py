@@ -1,0 +1,59 @@
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from trainrate.data.scenes import load_captioned_scenes
+from trainrate.data.splits import at_most
+from trainrate.data.vocabulary import Vocabulary
+from trainrate.training import BadData, Context, Step
+from trainrate.training.batching import move
+from trainrate.training.networks import fastest_layout
+
+from .model import Gallery, Retriever, ranking_loss, score
+from .pairs import Pairs
+from .spec import Params
+
+SYNTHETIC_STEPS, MOST_HELD_OUT = 32, 1000
+
+
+def train(params: Params, ctx: Context) -> Iterator[Step]:
+    count = SYNTHETIC_STEPS * params.batch_size * ctx.team_size
+    _, scenes, held_out = load_captioned_scenes(ctx.data, params.image_size, ctx.seed, count)
+    if scenes.count < 2 * ctx.team_size:
+        raise BadData(ctx.data or "", "has too few images. Each device needs two to rank.")
+    captions = (caption.split() for layout in scenes.layouts for caption in layout.captions)
+    vocabulary = Vocabulary(captions, params.vocabulary_size)
+    network = Retriever(params)
+    network.images.to(memory_format=fastest_layout(ctx))  # type: ignore[call-overload]
+    model = ctx.prepare(network)
+    optimizer = torch.optim.Adam(model.parameters(), lr=params.lr, fused=True)
+    ctx.evaluator(lambda: evaluate(network, Pairs(held_out, vocabulary, params), params, ctx))
+
+    pairs = Pairs(scenes, vocabulary, params)
+    loader = ctx.loader(pairs, batch_size=params.batch_size, workers=params.workers)
+    for batch in ctx.batches(loader):
+        with ctx.autocast():
+            gallery, queries = model(*batch)
+        # In fp32, since rivals' cosines differ by less than half precision shows.
+        scores = score(queries, gallery)
+        loss = ranking_loss(scores, params.margin, hardest=params.negatives == "hardest")
+        ctx.update(optimizer, loss)
+        yield Step(len(queries), {"loss": loss.detach()})
+
+
+def evaluate(network: Retriever, pairs: Pairs, params: Params, ctx: Context) -> dict[str, float]:
+    chosen = at_most(MOST_HELD_OUT, list(range(len(pairs))))
+    batches = DataLoader(pairs, params.batch_size, sampler=chosen)
+    galleries, queries = zip(*(network(*move(b, ctx.device)) for b in batches), strict=True)
+    gallery = Gallery(*map(torch.cat, zip(*galleries, strict=True)))
+    return figures(torch.cat([score(some, gallery) for some in queries], dim=1))
+
+
+def figures(scores: Tensor) -> dict[str, float]:
+    # A tie counts against the query, or a model that scores everything alike would be perfect.
+    ranks = (~(scores < scores.diagonal(dim1=1, dim2=2)[..., None])).sum(2).float()
+    recalls = {f"recall_at_{k}": (ranks[-1] <= k).float().mean().item() for k in (1, 5, 10)}
+    first, last = (ranks[turn].quantile(0.5).item() for turn in (0, -1))
+    return recalls | {"median_rank": last, "first_turn_median_rank": first}
