@@ -125,6 +125,8 @@ async def count_intact(address: str, run_id: str, streamed: list[Result]) -> int
     async with open_channel(address) as channel:
         asking = pb.CoordinatorServiceStatusRequest(run_id=run_id)
         stored = (await CoordinatorServiceStub(channel).Status(asking)).run.results
+    for message in [result.failure.message for result in stored if result.HasField("failure")][:3]:
+        print(message, file=sys.stderr)
     by_place = {(result.node, result.device): result for result in streamed}
     doubled = len(streamed) - len(by_place)
     return -doubled + sum(

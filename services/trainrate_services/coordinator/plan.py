@@ -1,5 +1,6 @@
 """Expands a suite into workloads × devices × repeats, with every job checked by its worker."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,12 @@ from trainrate.hardware.devices import (
 from trainrate.results import fail, struct_values, to_struct
 from trainrate.v1.request_pb2 import Suite, SuiteEntry
 from trainrate.v1.result_pb2 import Failure, Result
-from trainrate.v1.workload_pb2 import DescribeRequest, Team, WorkloadServiceRunRequest
+from trainrate.v1.workload_pb2 import (
+    DescribeRequest,
+    DescribeResponse,
+    Team,
+    WorkloadServiceRunRequest,
+)
 from trainrate_services.coordinator.launchers import Launcher, Nodes
 from trainrate_services.coordinator.pacing import gather_paced
 
@@ -22,6 +28,8 @@ from trainrate_services.coordinator.pacing import gather_paced
 Group = dict[str, list[str]]
 _TEAMS = ("together", "per_node", "progression")
 _NODES_NAMED = 5
+# Each is a connection, and a suite on a large fleet has tens of thousands to ask.
+_QUESTIONS_AT_ONCE = 200
 
 
 @dataclass
@@ -81,6 +89,7 @@ class _Planner:
         self._nodes = nodes
         self._launcher = launcher
         self._names = parse_devices(suite.devices)
+        self._asking = asyncio.Semaphore(_QUESTIONS_AT_ONCE)
         self._notices: dict[str, None] = {}
         #: The nodes that each notice is about, by its text before and after them.
         self._about_nodes: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
@@ -119,11 +128,15 @@ class _Planner:
             self._about_nodes[f"{entry.name} was left out on ", why].update(group)
         return together >= entry.min_devices
 
+    async def _describe(self, workload: str, node: str, asked: DescribeRequest) -> DescribeResponse:
+        async with self._asking:
+            return await self._launcher.describe(workload, node, asked)
+
     async def _devices(self, workload: str, node: str) -> list[str]:
         if only_cpus(self._names):
             return self._names
         request = DescribeRequest(list_devices=True)
-        present = (await self._launcher.describe(workload, node, request)).devices
+        present = (await self._describe(workload, node, request)).devices
         names = [device.name for device in choose_devices(self._names, present, node)]
         if only_cpus(names):
             why = ", as torch can use no accelerator there."
@@ -158,7 +171,7 @@ class _Planner:
     async def _check_part(self, entry: SuiteEntry, part: WorkloadServiceRunRequest) -> list[Result]:
         request = DescribeRequest(check=part)
         try:
-            answer = await self._launcher.describe(entry.workload, part.node, request)
+            answer = await self._describe(entry.workload, part.node, request)
         except UsageError as error:
             raise UsageError(f"{entry.name}: {error}") from None
         self._notices |= dict.fromkeys(f"{entry.name}: {notice}" for notice in answer.notices)
