@@ -132,7 +132,7 @@ class Noise:
 
     def _smoothed(self, pool: Numbers, count: int) -> Numbers:
         bandwidth = 1.06 * np.sqrt(np.mean(pool**2)) * (2 * len(pool)) ** -0.2
-        draws = self._generator.choice([*pool, *-pool], count)
+        draws: Numbers = self._generator.choice([*pool, *-pool], count)
         return draws + self._generator.normal(0, bandwidth, count)
 
     def workloads(self, count: int) -> list[str]:
