@@ -35,7 +35,7 @@ def parts_of_stack(containers: list[dict[str, Any]]) -> dict[str, list[psutil.Pr
         part = service if service in SERVERS else "workers"
         parts.setdefault(part, []).extend([first, *first.children(recursive=True)])
         # Each container's shim starts its health checks, and inherits their time when they end.
-        parts.setdefault("health checks", []).append(psutil.Process(first.ppid()))
+        parts.setdefault("shims and checks", []).append(psutil.Process(first.ppid()))
     return parts | {"Docker": engine()}
 
 
@@ -76,9 +76,9 @@ def main(length: str = "") -> int:
     total = sum(used.values())
     print(f"{len(ids)} containers for {seconds:.0f} s, as shares of one core")
     for part, share in used.items():
-        print(f"{part:<16}{share:>7.2%}")
-    print(f"{'all':<16}{total:>7.2%}  target {TARGET:.0%}{'' if total < TARGET else '  MISSED'}")
-    print(f"{'whole machine':<16}{machine:>7.2%}")
+        print(f"{part:<18}{share:>7.2%}")
+    print(f"{'all':<18}{total:>7.2%}  target {TARGET:.0%}{'' if total < TARGET else '  MISSED'}")
+    print(f"{'whole machine':<18}{machine:>7.2%}")
     return int(total >= TARGET)
 
 
