@@ -32,7 +32,8 @@ class BareLoop:
 
     def __init__(self, params: Params, device: torch.device) -> None:
         dtype, _ = ARITHMETIC[params.precision]
-        self.left, self.right = torch.randn(2, params.size, params.size, dtype=dtype, device=device)
+        left, right = torch.randn(2, params.size, params.size, dtype=dtype, device=device)
+        self.left, self.right = left, right.T
         self.operations = 2 * params.size**3
         self.seconds = 0.0
         #: The probe's rate and the loop's, in each turn.

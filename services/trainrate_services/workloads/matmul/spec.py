@@ -25,7 +25,7 @@ SPEC = Spec(
     Params,
     summary="Probe: large matrix products, checked against a reference",
     unit="FLOP",
-    presets={"tiny": Params(size=384, precision="fp32")},
+    presets={"tiny": Params(size=768, precision="fp32")},
     data=None,
     training=None,
     learns=None,

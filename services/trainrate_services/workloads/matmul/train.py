@@ -26,6 +26,7 @@ def train(params: Params, ctx: Context) -> Iterator[Step]:
         ctx.warn(warning)
     dtype, tolerance = ARITHMETIC[params.precision]
     left, right = torch.randn(2, params.size, params.size, device=ctx.device, dtype=dtype)
+    right = right.T  # as a linear layer's weights lie
     product = torch.matmul(left, right)
 
     @ctx.evaluator
