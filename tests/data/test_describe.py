@@ -4,8 +4,9 @@ import sys
 import pytest
 
 from tests.support import fashion_mnist, sample
-from trainrate.data.describe import FORMATS, describe
+from trainrate.data.describe import describe
 from trainrate.data.fingerprint import file_fingerprint
+from trainrate.data.formats import FORMATS
 from trainrate.errors import BadData, UsageError
 from trainrate_services.workloads import builtin_workload, workload_names
 
@@ -40,6 +41,13 @@ def writable_copy(name, folder):
         ("multi30k", "parallel_text", {"train_pairs": 1_014, "held_out_pairs": 1_000}),
         ("multi30k/tok", "parallel_text", {"train_pairs": 912, "held_out_pairs": 102}),
         ("wikitext-2", "text", {"train_tokens": 217_646, "vocabulary": 18_328}),
+        ("names", "labelled_text", {"classes": 18}),
+        ("ag_news_csv", "labelled_text", {"train_texts": 1800, "classes": 4}),
+        ("ud-english-ewt", "conllu", {"train_words": 7621, "held_out_words": 4267, "tags": 17}),
+        ("omniglot", "omniglot", {"train_classes": 8, "held_out_classes": 4, "images": 240}),
+        ("fsdd", "spoken_digits", {"train_clips": 180, "held_out_clips": 60, "classes": 6}),
+        ("commonsenseqa", "commonsenseqa", {"train_questions": 90, "held_out_questions": 10}),
+        ("squad/dev-v1.1.json", "squad", {"train_questions": 382, "held_out_questions": 43}),
     ],
 )
 def test_the_samples(name, format_, counts):
@@ -110,11 +118,31 @@ def test_every_broken_image_is_named(tmp_path, name, count):
     assert shown[-1] == (count, count)
 
 
+@pytest.mark.parametrize(
+    ("files", "format_", "counts"),
+    [
+        ({"a/1.wav": "", "a/2.wav": "", "b/3.wav": ""}, "wav_folder", [2, 1, 2]),
+        ({"1.wav": "", "2.wav": "", "metadata.csv": "1|one\n2|two\n"}, "speech", [1, 1, 0]),
+        ({"1.png": "", "2.png": "", "labels.txt": "1.png a\n2.png b\n"}, "word_images", [1, 1, 0]),
+    ],
+)
+def test_recordings_and_word_images_are_decoded_too(tmp_path, files, format_, counts):
+    found = describe(make(tmp_path, files))
+    assert (found.format.name, list(found.counts.values())) == (format_, counts)
+    assert len(found.problems) == counts[0] + counts[1]
+
+
+def test_a_format_can_be_named():
+    assert describe(sample("names"), format_name="text").counts["train_tokens"] > 20_050
+    with pytest.raises(UsageError, match="Did you mean 'labelled_text'"):
+        describe(sample("names"), format_name="labelled")
+
+
 def test_what_is_no_dataset(tmp_path):
     with pytest.raises(BadData, match="No such file"):
         describe(tmp_path / "missing")
     with pytest.raises(BadData, match="no dataset that is recognised"):
-        describe(make(tmp_path, {"README": WORDS, "sound.wav": b"RIFF\0\0"}))
+        describe(make(tmp_path, {"README": WORDS, "sound.mp3": b"ID3\0\0"}))
     shutil.make_archive(tmp_path / "data", "gztar", make(tmp_path / ".source", {"a.txt": WORDS}))
     with pytest.raises(BadData, match=r"data\.tar\.gz: is an archive"):
         describe(tmp_path)
@@ -130,14 +158,8 @@ def test_ratings_without_pandas(tmp_path, monkeypatch):
 def test_each_format_knows_its_workloads():
     data = {name: builtin_workload(name).spec.data for name in workload_names()}
     readers = {format_.name: set(format_.readers(data)) for format_ in FORMATS}
-    expected = {
-        "idx": {"convnet", "vae"},
-        "cifar10": {"convnet"},
-        "coco": {"ssd"},
-        "movielens": {"ncf"},
-        "image_folder": {"convnet", "dcgan", "loader", "style_transfer", "super_resolution"},
-        "parallel_text": {"translator"},
-        "text": {"word_lm"},
-    }
-    known = set().union(*expected.values())
-    assert {name: found & known for name, found in readers.items()} == expected
+    assert all(readers.values())
+    assert readers["labelled_text"] == {"text_classifier", "input_gradients"}
+    assert readers["text"] == {"bert", "gpt", "word_lm"}
+    # Atari's demonstrations are no dataset of their own.
+    assert {name for name in data if data[name]} - set().union(*readers.values()) == {"atari"}

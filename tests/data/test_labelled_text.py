@@ -31,7 +31,7 @@ def test_names():
     counts = per_class(data)
     assert (len(counts), counts.total()) == (18, 20_050)
     assert (counts["Russian"], counts["Vietnamese"], counts["Arabic"]) == (9384, 73, 2000)
-    assert sum(not text.isascii() for text, _ in data.train + data.held_out) in range(146, 157)
+    assert sum(not text.isascii() for text, _ in data.train + data.held_out) == 156
     assert {text for text, _ in data.train}.isdisjoint(text for text, _ in data.held_out)
 
 
@@ -77,6 +77,14 @@ def test_what_a_csv_writer_wrote_is_read_back(tmp_path_factory, texts, separator
     file = tmp_path_factory.getbasetemp() / "any.csv"
     file.write_bytes(table([("text", "label"), *rows], separator).encode())
     assert [(t.split(), n) for t, n in read_label_table(file)] == [(t.split(), n) for t, n in rows]
+
+
+def test_a_label_typed_in_other_ways_is_one_class(tmp_path):
+    rows = [*ROWS, ("Great", "POS"), ("Poor", "neg.")]
+    assert per_class(read_labelled_text(make(tmp_path, {"a.csv": table(rows)}))) == {
+        "pos": 3,
+        "neg": 3,
+    }
 
 
 def test_named_splits(tmp_path):

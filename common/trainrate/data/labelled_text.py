@@ -1,5 +1,6 @@
 """Texts with a class each: CSV or TSV tables, or a file for each class with a text on each line."""
 
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,7 +35,14 @@ def read_labelled_text(path: Path, label_column: str = "") -> LabelledText:
     else:
         splits = choose_splits((split_of(file.parent, path), file) for file in files)
         found = [[(t, _stem(f)) for f in split for t in _texts(f)] for split in splits]
-    train, held_out = ([(_tidy(text), _tidy(label)) for text, label in part] for part in found)
+    spellings: dict[str, str] = {}
+
+    def class_of(label: str) -> str:
+        """Labels that differ only in case or in a full stop are one class."""
+        plain = unicodedata.normalize("NFKC", _tidy(label)).casefold().removesuffix(".")
+        return spellings.setdefault(plain, _tidy(label))
+
+    train, held_out = ([(_tidy(text), class_of(label)) for text, label in part] for part in found)
     _check_classes(path, train, held_out)
     if not held_out:
         unseen = set(hold_out_every_tenth(list(dict.fromkeys(text for text, _ in train)))[1])

@@ -50,15 +50,18 @@ def fetch(name: str, to: Path, mirror: str | None, as_json: bool) -> None:
 
 @command.command()
 @click.argument("path", type=PATH)
+@click.option(
+    "--format", "format_name", metavar="NAME", default="", help="Read it as this, without guessing."
+)
 @json_option
-def check(path: Path, as_json: bool) -> None:
+def check(path: Path, format_name: str, as_json: bool) -> None:
     """Say what a dataset holds and which workloads read it, and name its broken files."""
     from trainrate.data.describe import describe
     from trainrate_services.workloads import builtin_workload, workload_names
 
     path = path.expanduser()
     with _progress(in_bytes=False) as show:
-        found = describe(path, lambda done, total: show("Decoding the images", done, total))
+        found = describe(path, lambda done, total: show("Decoding", done, total), format_name)
     readers = found.format.readers({n: builtin_workload(n).spec.data for n in workload_names()})
     if as_json:
         _print_json(
