@@ -1,8 +1,9 @@
 """Shows that the workloads learn, through the command line and on real data.
 
-Usage: TRAINRATE_SAMPLES=DIR python -m benchmarks.learning
+Usage: TRAINRATE_SAMPLES=DIR python -m benchmarks.learning [WORKLOAD...]
 
-DIR/data holds `ml-latest-small` and `wikitext-2`. Fashion-MNIST is Debian's dataset-fashion-mnist.
+DIR/data holds `ml-latest-small`, `wikitext-2`, `names`, `fsdd`, `omniglot` and `ud-english-ewt`.
+Fashion-MNIST is Debian's dataset-fashion-mnist.
 """
 
 import json
@@ -45,7 +46,35 @@ CASES: list[tuple[str, str, str, float | str]] = [
     ("A2C", "atari --algorithm a2c --rollout-steps 32 --max-count 76800", "mean_return", 150),
     ("PPO", "atari --algorithm ppo --rollout-steps 128 --max-count 40960", "mean_return", 150),
     ("ACKTR", "atari --algorithm acktr --max-count 51200", "mean_return", 150),
+    (
+        "names",
+        "text_classifier --preset standard --lr 0.005 --max-count 180000 --data {samples}/names",
+        "accuracy",
+        "majority_accuracy",
+    ),
+    (
+        "digits",
+        "audio_classifier --model cnn --label digit --max-count 9600 --data {samples}/fsdd",
+        "accuracy",
+        0.1,  # each digit is a tenth of the held-out takes
+    ),
+    (
+        "Omniglot",
+        "protonet --hidden-size 32 --shots 5 --lr 0.002 --test-ways 4 --test-episodes 200"
+        " --max-count 300 --data {samples}/omniglot",
+        "accuracy",
+        "chance_accuracy",
+    ),
+    (
+        "tags",
+        "tagger --embedding-size 64 --hidden-size 64 --dropout 0.4 --lr 0.01 --max-length 64"
+        " --vocabulary-size 20000 --max-count 150000 --data {samples}/ud-english-ewt",
+        "accuracy",
+        "majority_accuracy",
+    ),
 ]
+#: "Well above": what these must add to the accuracy of always naming the commonest class.
+MARGINS = dict.fromkeys(("names", "digits", "Omniglot", "tags"), 0.25)
 
 
 def quality_of(arguments: list[str]) -> dict[str, float]:
@@ -60,16 +89,20 @@ def quality_of(arguments: list[str]) -> dict[str, float]:
 
 
 def main() -> int:
-    if "TRAINRATE_SAMPLES" not in os.environ:
-        sys.exit(__doc__)
+    known = sorted({line.split()[0] for _, line, _, _ in CASES})
+    chosen = set(sys.argv[1:] or known)
+    if "TRAINRATE_SAMPLES" not in os.environ or not chosen <= set(known):
+        sys.exit(f"{__doc__}\nThe workloads are {', '.join(known)}.")
     samples = Path(os.environ["TRAINRATE_SAMPLES"], "data")
     missed = False
     for title, line, figure, rival in CASES:
+        if line.split()[0] not in chosen:
+            continue
         quality = quality_of(
             [w.format(fashion=FASHION_MNIST, samples=samples) for w in line.split()]
         )
         value, bar = quality[figure], quality[rival] if isinstance(rival, str) else rival
-        reached = value < bar if figure == "perplexity" else value > bar
+        reached = value < bar if figure == "perplexity" else value > bar + MARGINS.get(title, 0)
         missed |= not reached
         verdict = "" if reached else "  MISSED"
         print(f"{title:<10} {figure:<12}{value:>8.3f} against {bar:.3f}{verdict}", flush=True)
