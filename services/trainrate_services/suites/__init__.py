@@ -12,7 +12,7 @@ from trainrate.data.files import read_text
 from trainrate.errors import BadData, UsageError, unknown_name
 from trainrate.v1.request_pb2 import Suite, SuiteEntry
 from trainrate_services.suites import milarun
-from trainrate_services.workloads import workload_names
+from trainrate_services.workloads import builtin_workload, workload_names
 
 DEFAULT_SUITE = "quick"
 _FOLDER = Path(__file__).parent
@@ -26,8 +26,14 @@ def builtin_suite(name: str) -> Suite:
     if name not in suite_names():
         raise unknown_name("suite", name, suite_names())
     if name == "all":
-        return Suite(workloads=[SuiteEntry(workload=workload) for workload in workload_names()])
+        return Suite(workloads=map(_entry_in_all, workload_names()))
     return read_suite(_FOLDER / f"{name}.yaml")[0]
+
+
+def _entry_in_all(workload: str) -> SuiteEntry:
+    """A workload that runs together unless told otherwise is about the links between devices."""
+    together = builtin_workload(workload).spec.placement == "together"
+    return SuiteEntry(workload=workload, min_devices=2 if together else 0)
 
 
 def read_suite(path: Path) -> tuple[Suite, list[str]]:

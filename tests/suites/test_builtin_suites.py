@@ -1,0 +1,47 @@
+import pytest
+
+from tests.processes import run_json, two_cores
+from trainrate.results import struct_values
+from trainrate.spec.spec import ineffective, resolve
+from trainrate_services.suites import builtin_suite
+from trainrate_services.workloads import builtin_workload, workload_names
+
+PROBES = {"matmul", "bandwidth", "all_reduce"}
+
+
+def test_all_holds_every_workload_and_only_all_reduce_needs_two_devices():
+    entries = builtin_suite("all").workloads
+    assert [entry.workload for entry in entries] == workload_names()
+    assert [entry.workload for entry in entries if entry.min_devices] == ["all_reduce"]
+
+
+def test_acceptance_holds_the_probes_and_eight_workloads_with_valid_gpu_settings():
+    entries = builtin_suite("acceptance").workloads
+    names = {entry.workload for entry in entries}
+    assert names >= PROBES and len(names - PROBES) >= 8
+    for entry in entries:
+        spec = builtin_workload(entry.workload).spec
+        changes = struct_values(entry.gpu_params) | struct_values(entry.params)
+        settings = resolve(spec, entry.gpu_preset or "standard", changes)
+        assert not ineffective(spec, settings, changes)
+        assert (entry.placement or spec.placement) in ("each", "per_node")
+
+
+def test_acceptances_timeouts_leave_room_to_set_up_and_add_up_to_15_minutes():
+    suite = builtin_suite("acceptance")
+    timeouts = [entry.options.timeout or suite.options.timeout for entry in suite.workloads]
+    assert sum(timeouts) <= 15 * 60
+    for entry, timeout in zip(suite.workloads, timeouts, strict=True):
+        assert timeout >= 25 + (entry.options.max_duration or suite.options.max_duration)
+
+
+@pytest.mark.e2e
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("devices", ["cpu", pytest.param("cpu:0,cpu:1", marks=two_cores)])
+def test_acceptance_runs_on_cpus_and_says_when_it_leaves_out_all_reduce(tmp_path, devices):
+    briefly = ["--duration=0.3", "--warmup=0", "--timeout=600"]
+    run = run_json(tmp_path, "--suite=acceptance", f"--device={devices}", *briefly)
+    assert {result["preset"] for result in run["results"]} == {"tiny"}
+    measured = "all_reduce" in {result["workload"] for result in run["results"]}
+    left_out = "all_reduce was left out" in str(run.get("notices"))
+    assert (measured, left_out) == (devices != "cpu", devices == "cpu")
