@@ -59,10 +59,6 @@ class Jobs:
         return accepted
 
     def find(self, run_id: str) -> LiveRun:
-        """By its id or its request's; the latest if `run_id` is empty."""
-        for known in self._accepted.values():
-            if run_id and known.request_id == run_id:
-                return known.live
         if accepted := self._accepted.get(run_id or next(reversed(self._accepted), "")):
             return accepted.live
         raise UnknownRun(
