@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from trainrate.timing.estimate import Estimate
 
 from trainrate.analysis.measurements import gather, grouped
 from trainrate.analysis.sources import read_source
+from trainrate.timing.estimate import Estimate
 from trainrate.v1.result_pb2 import Rate, Result, State, Window
 
 Numbers = NDArray[np.float64]
