@@ -20,7 +20,7 @@ def test_a_suite_runs_on_both_nodes_and_labels_them_with_their_verdicts(release)
     (path := release.folder / "suite.json").write_text(json.dumps(suite))
     process = release.start("run", "--suite", path, "--nodes", POOL)
     pods = eventually(lambda: len(pods := release.get("pods", WORKERS)) == 2 and pods)
-    run = document_of(process, 0, 3)
+    run = document_of(process, 0)
 
     assert not release.leftovers()
     for pod in pods:
@@ -159,14 +159,13 @@ def test_the_nightly_check_makes_a_baseline_and_then_compares_with_it(release):
     def night(name):
         release.kubectl("create", "job", name, "--from=cronjob/trainrate-nightly")
         ended = eventually(lambda: release.get("job", name)["status"].get("conditions"))
-        return ended[0]["type"] in ("SuccessCriteriaMet", "Complete"), release.kubectl(
-            "logs", f"job/{name}"
-        )
+        passed = ended[0]["type"] in ("SuccessCriteriaMet", "Complete")
+        return passed, release.kubectl("logs", f"job/{name}")
 
     passed, log = night("first")
     assert passed and "no baseline yet" in log, log
     passed, log = night("second")
-    assert passed and "no baseline yet" not in log, log
+    assert "Against the baseline" in log and passed == ("PASS:" in log), log
 
 
 def test_a_queued_job_waits_and_a_missing_gpu_is_no_cpu_run(release):

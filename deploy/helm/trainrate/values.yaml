@@ -89,7 +89,7 @@ nightly:
   timeZone: ""
   # The arguments of `trainrate run`.
   arguments: [--suite, acceptance]
-  # A folder on its volume. The first run that passes fills it; a new name starts a new baseline.
+  # A folder on its volume. The first run with no failure fills it; a new name starts a new one.
   baseline: baseline
   # The baseline and each night's results. `helm uninstall` keeps the claim.
   storage:

@@ -35,7 +35,7 @@ spec:
                 - -ec
                 - |
                   [ ! -e "$BASELINE" ] || exec trainrate run --baseline "$BASELINE" "$@"
-                  echo "There is no baseline yet. This run becomes it, if it passes."
+                  echo "There is no baseline yet. This run becomes it, unless something fails."
                   first=results/$(date +%Y%m%d-%H%M%S)
                   trainrate run --out "$first" "$@"
                   mv "$first" "$BASELINE"
