@@ -51,7 +51,7 @@ services:
       - prometheus:/prometheus
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
-      interval: 30s
+      interval: 10m
       start_period: 60s
 
   grafana:
@@ -68,7 +68,7 @@ services:
       - ./deploy/helm/trainrate/files/dashboards:/etc/grafana/dashboards:ro
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
-      interval: 30s
+      interval: 10m
       start_period: 60s
 
   coordinator:
