@@ -2,9 +2,11 @@
 
 import asyncio
 import functools
+import itertools
 import sqlite3
 from contextlib import asynccontextmanager, closing, suppress
 
+import grpc
 import pytest
 
 from benchmarks.simulated import WORKLOAD, simulated_workers
@@ -21,6 +23,7 @@ from trainrate_services.coordinator.launchers import Unreachable
 from trainrate_services.coordinator.launchers.addresses import AddressLauncher
 from trainrate_services.coordinator.runs import Runs
 from trainrate_services.coordinator.store import Store
+from trainrate_services.worker.service import WorkloadService
 
 SHORT = {"duration": 0.03, "sample_duration": 0.01}
 ENDLESS = {"duration": 3600, "sample_duration": 0.01}
@@ -125,6 +128,22 @@ async def outcomes(live):
 async def until(condition):
     while not condition():
         await asyncio.sleep(0.005)
+
+
+def test_a_busy_worker_that_cancels_a_question_is_asked_again(tmp_path, monkeypatch):
+    answer, busy = WorkloadService.Describe, itertools.cycle([True, False])
+
+    async def describe(service, request, context):
+        if next(busy):
+            await context.abort(grpc.StatusCode.CANCELLED)
+        return await answer(service, request, context)
+
+    async def scenario(pods, coordinator):
+        async with coordinator() as runs:
+            assert await outcomes(await start(runs)) == ["succeeded"]
+
+    monkeypatch.setattr(WorkloadService, "Describe", describe)
+    on_nodes("a")(scenario)(tmp_path)
 
 
 @on_nodes("abcde")

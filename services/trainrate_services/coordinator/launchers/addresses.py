@@ -16,6 +16,7 @@ from trainrate_services.coordinator.launchers.selection import select_nodes
 _ENTRY = re.compile(r"(?:(?P<node>[^/=,\s]+)/)?(?P<workload>[^/=\s]+)=(?P<address>[^/\s]+:\d+)")
 # A worker's first answer about devices waits for torch, which may wait for a driver.
 _DESCRIBE_SECONDS = 200
+_RETRIES = 3
 
 
 class AddressLauncher(Launcher):
@@ -44,9 +45,7 @@ class AddressLauncher(Launcher):
     ) -> DescribeResponse:
         address = self._addresses[workload, node]
         try:
-            async with open_channel(address) as channel:
-                stub = WorkloadServiceStub(channel)
-                response = await stub.Describe(request, timeout=_DESCRIBE_SECONDS)
+            response = await _ask(address, request)
         except grpc.aio.AioRpcError as error:
             if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
                 raise UsageError(error.details()) from None
@@ -72,3 +71,16 @@ class AddressLauncher(Launcher):
 
     async def adopt(self, part: Part) -> Worker:
         return await self.start(part)
+
+
+async def _ask(address: str, request: DescribeRequest) -> DescribeResponse:
+    """A server that is too busy to take a call up cancels it, and is not lost for that."""
+    async with open_channel(address) as channel:
+        describe = WorkloadServiceStub(channel).Describe
+        for _ in range(_RETRIES):
+            try:
+                return await describe(request, timeout=_DESCRIBE_SECONDS)
+            except grpc.aio.AioRpcError as error:
+                if error.code() != grpc.StatusCode.CANCELLED:
+                    raise
+        return await describe(request, timeout=_DESCRIBE_SECONDS)
