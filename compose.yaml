@@ -26,10 +26,6 @@ x-worker: &worker
   volumes:
     - ${DATA:-no-data}:/data:ro
     - files:/var/lib/trainrate
-  networks:
-    default:
-      # Prometheus finds whichever workers are up under this one name.
-      aliases: [workers]
 
 volumes:
   results:
@@ -81,33 +77,71 @@ services:
       TRAINRATE_NODE: ${TRAINRATE_NODE:-localhost}
       # `make generate` writes everything below this line.
       TRAINRATE_WORKERS: ${TRAINRATE_WORKERS:-
+        all_reduce=all-reduce:50051
         atari=atari:50051
+        audio_classifier=audio-classifier:50051
         babyai=babyai:50051
+        bandwidth=bandwidth:50051
+        bert=bert:50051
         calibrate=calibrate:50051
         convnet=convnet:50051
         dcgan=dcgan:50051
+        diffusion=diffusion:50051
+        gpt=gpt:50051
+        image_synthesis=image-synthesis:50051
+        input_gradients=input-gradients:50051
         loader=loader:50051
+        matmul=matmul:50051
+        moe=moe:50051
         ncf=ncf:50051
+        ocr=ocr:50051
         polynomial=polynomial:50051
+        protonet=protonet:50051
         reinforce=reinforce:50051
+        retrieval=retrieval:50051
         scaling=scaling:50051
+        scene_layout=scene-layout:50051
         sine_lstm=sine-lstm:50051
+        speech_recognition=speech-recognition:50051
         ssd=ssd:50051
         style_transfer=style-transfer:50051
         super_resolution=super-resolution:50051
+        tagger=tagger:50051
+        text_classifier=text-classifier:50051
         translator=translator:50051
         vae=vae:50051
+        voice_conversion=voice-conversion:50051
         word_lm=word-lm:50051}
+
+  all-reduce:
+    <<: *worker
+    image: trainrate/all-reduce
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: all_reduce}}
 
   atari:
     <<: *worker
     image: trainrate/atari
     build: {<<: *build, args: {<<: *build-args, WORKLOAD: atari, EXTRA: atari}}
 
+  audio-classifier:
+    <<: *worker
+    image: trainrate/audio-classifier
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: audio_classifier}}
+
   babyai:
     <<: *worker
     image: trainrate/babyai
     build: {<<: *build, args: {<<: *build-args, WORKLOAD: babyai, EXTRA: babyai}}
+
+  bandwidth:
+    <<: *worker
+    image: trainrate/bandwidth
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: bandwidth}}
+
+  bert:
+    <<: *worker
+    image: trainrate/bert
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: bert, EXTRA: bert}}
 
   calibrate:
     <<: *worker
@@ -124,35 +158,90 @@ services:
     image: trainrate/dcgan
     build: {<<: *build, args: {<<: *build-args, WORKLOAD: dcgan}}
 
+  diffusion:
+    <<: *worker
+    image: trainrate/diffusion
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: diffusion, EXTRA: diffusion}}
+
+  gpt:
+    <<: *worker
+    image: trainrate/gpt
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: gpt, EXTRA: gpt}}
+
+  image-synthesis:
+    <<: *worker
+    image: trainrate/image-synthesis
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: image_synthesis}}
+
+  input-gradients:
+    <<: *worker
+    image: trainrate/input-gradients
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: input_gradients}}
+
   loader:
     <<: *worker
     image: trainrate/loader
     build: {<<: *build, args: {<<: *build-args, WORKLOAD: loader}}
+
+  matmul:
+    <<: *worker
+    image: trainrate/matmul
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: matmul}}
+
+  moe:
+    <<: *worker
+    image: trainrate/moe
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: moe}}
 
   ncf:
     <<: *worker
     image: trainrate/ncf
     build: {<<: *build, args: {<<: *build-args, WORKLOAD: ncf, EXTRA: ncf}}
 
+  ocr:
+    <<: *worker
+    image: trainrate/ocr
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: ocr}}
+
   polynomial:
     <<: *worker
     image: trainrate/polynomial
     build: {<<: *build, args: {<<: *build-args, WORKLOAD: polynomial}}
+
+  protonet:
+    <<: *worker
+    image: trainrate/protonet
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: protonet}}
 
   reinforce:
     <<: *worker
     image: trainrate/reinforce
     build: {<<: *build, args: {<<: *build-args, WORKLOAD: reinforce}}
 
+  retrieval:
+    <<: *worker
+    image: trainrate/retrieval
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: retrieval}}
+
   scaling:
     <<: *worker
     image: trainrate/scaling
     build: {<<: *build, args: {<<: *build-args, WORKLOAD: scaling}}
 
+  scene-layout:
+    <<: *worker
+    image: trainrate/scene-layout
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: scene_layout}}
+
   sine-lstm:
     <<: *worker
     image: trainrate/sine-lstm
     build: {<<: *build, args: {<<: *build-args, WORKLOAD: sine_lstm}}
+
+  speech-recognition:
+    <<: *worker
+    image: trainrate/speech-recognition
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: speech_recognition, EXTRA: speech-recognition}}
 
   ssd:
     <<: *worker
@@ -169,6 +258,16 @@ services:
     image: trainrate/super-resolution
     build: {<<: *build, args: {<<: *build-args, WORKLOAD: super_resolution}}
 
+  tagger:
+    <<: *worker
+    image: trainrate/tagger
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: tagger}}
+
+  text-classifier:
+    <<: *worker
+    image: trainrate/text-classifier
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: text_classifier}}
+
   translator:
     <<: *worker
     image: trainrate/translator
@@ -178,6 +277,11 @@ services:
     <<: *worker
     image: trainrate/vae
     build: {<<: *build, args: {<<: *build-args, WORKLOAD: vae}}
+
+  voice-conversion:
+    <<: *worker
+    image: trainrate/voice-conversion
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: voice_conversion}}
 
   word-lm:
     <<: *worker

@@ -8,20 +8,38 @@ x-gpus: &gpus
         devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
 
 services:
+  all-reduce: *gpus
   atari: *gpus
+  audio-classifier: *gpus
   babyai: *gpus
+  bandwidth: *gpus
+  bert: *gpus
   calibrate: *gpus
   convnet: *gpus
   dcgan: *gpus
+  diffusion: *gpus
+  gpt: *gpus
+  image-synthesis: *gpus
+  input-gradients: *gpus
   loader: *gpus
+  matmul: *gpus
+  moe: *gpus
   ncf: *gpus
+  ocr: *gpus
   polynomial: *gpus
+  protonet: *gpus
   reinforce: *gpus
+  retrieval: *gpus
   scaling: *gpus
+  scene-layout: *gpus
   sine-lstm: *gpus
+  speech-recognition: *gpus
   ssd: *gpus
   style-transfer: *gpus
   super-resolution: *gpus
+  tagger: *gpus
+  text-classifier: *gpus
   translator: *gpus
   vae: *gpus
+  voice-conversion: *gpus
   word-lm: *gpus

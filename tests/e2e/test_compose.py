@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.processes import DIRECT, REGRESSION, ROOT, run_json, wait_until
+from tests.processes import DIRECT, REGRESSION, ROOT, run_json, two_cores, wait_until
 from tests.support import assert_weights_of_one_process, fashion_mnist, sample
 from trainrate_services.workloads import workload_names
 
@@ -103,7 +103,8 @@ def test_containers_are_healthy_unprivileged_and_on_loopback():
     )
     assert len(containers) >= len(workload_names()) + 2
     for container in containers:
-        assert container["State"]["Health"]["Status"] == "healthy"
+        # Docker itself asks only every ten minutes.
+        call("docker", "exec", container["Id"], *container["Config"]["Healthcheck"]["Test"][1:])
         assert container["Config"]["User"] not in ("", "0", "root")
         published = [b for bs in container["NetworkSettings"]["Ports"].values() for b in bs or ()]
         assert {binding["HostIp"] for binding in published} == {"127.0.0.1"}
@@ -154,10 +155,20 @@ def test_a_mistyped_name_is_an_invalid_argument():
     assert "InvalidArgument" in errors and "Did you mean 'batch_size'" in errors
 
 
-def test_the_classic_suite_passes(tmp_path):
-    arguments = ["--suite", "classic", "--preset", "tiny", "--duration", 0.5, "--warmup", 0]
+def test_the_all_suite_passes(tmp_path):
+    arguments = ["--suite", "all", "--preset", "tiny", "--duration", 0.2, "--warmup", 0]
     run = run_json(tmp_path, *arguments, "--target", address("coordinator", 50050))
-    assert len([result for result in run["results"] if result["rate"]["value"] > 0]) == 18
+    measured = [result["workload"] for result in run["results"] if result["rate"]["value"] > 0]
+    assert measured == [name for name in workload_names() if name != "all_reduce"]
+    assert any("all_reduce" in notice for notice in run["notices"])
+
+
+@two_cores
+def test_all_reduce_runs_in_its_container_given_two_devices():
+    result = result_of(
+        start_run(workloads=["all_reduce"], devices=["cpu:0", "cpu:1"], options={"duration": 0.2})
+    )
+    assert (result["unit"], len(result["devices"])) == ("bytes", 2)
 
 
 def in_container(image, *arguments, options=()):
@@ -168,7 +179,7 @@ def in_container(image, *arguments, options=()):
 
 
 @pytest.mark.parametrize(
-    "command", ["atari", "babyai", "ncf", "ssd", "translator", "word-lm --export-onnx"]
+    "command", ["atari", "babyai", "gpt", "ncf", "ssd", "translator", "word-lm --export-onnx"]
 )
 def test_a_workload_without_its_extra_names_the_install_command(command):
     failure = in_container("trainrate/vae", *command.split(), "--device=cpu")["failure"]

@@ -51,6 +51,21 @@ def test_the_classic_suite_passes_at_full_size_and_names_its_hardware(tmp_path):
         assert bool(result["software"]["driver"]) == bool(torch.version.cuda)
 
 
+@pytest.mark.parametrize("name", TRAINING)
+def test_the_proof_repeats_and_counts_flops(on_gpu, name):
+    first, second = (train_steps(name, 5, job=on_gpu, proof_steps=3).result for _ in range(2))
+    assert first.proof.nondeterministic or first.proof == second.proof
+    assert first.efficiency.flops_per_item > 0 and first.peak_memory.device_bytes > 0
+
+
+def test_the_acceptance_suite_passes_with_telemetry_and_within_the_peak(tmp_path):
+    for result in run_json(tmp_path, "--suite=acceptance")["results"]:
+        assert result.get("efficiency", {}).get("peak_ratio", 0) < 1.05
+        if torch.version.cuda:
+            assert result["efficiency"]["joules_per_item"] > 0
+            assert result["telemetry"]["devices"][0]["uuid"] == result["devices"][0]["uuid"]
+
+
 def test_too_large_a_batch_is_out_of_memory_and_auto_finds_one_that_fits(on_gpu, tmp_path):
     arguments = ["scaling", "--device", *on_gpu["devices"], "--duration=1", "--model=resnet50"]
     (found,) = run_json(tmp_path / "auto", *arguments, "--batch-size=auto")["results"]
