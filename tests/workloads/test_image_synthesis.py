@@ -17,7 +17,7 @@ from trainrate_services.workloads.image_synthesis.train import collate
 def test_standard_preset_has_its_stated_size():
     with torch.device("meta"):
         counts = parameter_count(Painter(Params(), 80)), parameter_count(FeatureLoss(Params()))
-    assert counts == (44_669_379, 15_304_768)
+    assert counts == (44_660_419, 15_304_768)
 
 
 def test_a_box_marks_the_cells_that_it_touches_in_its_own_channel():
@@ -46,12 +46,12 @@ def test_effect_of_vgg_weights(tmp_path):
 
 
 def test_learns_real_coco_and_draws_it():
-    trained = train_steps("image_synthesis", 9, data=sample("coco"), job=EVALUATE)
-    assert trained.items == [4, 4, 2] * 3
+    trained = train_steps("image_synthesis", 4, data=sample("coco"), job=EVALUATE, batch_size=16)
+    assert trained.items == [10] * 4
     assert trained.change() < 0
     assert 5 < trained.result.quality["psnr"] < 20
     with Image.open(trained.file("synthesized.png")) as grid:
-        assert grid.size == (4 * 32, 2 * 32)
+        assert grid.size == (8 * 32, 2 * 32)
 
 
 @pytest.mark.parametrize(

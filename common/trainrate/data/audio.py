@@ -36,9 +36,10 @@ class SpokenDigit(NamedTuple):
 def read_wav(path: Path, rate: int) -> Wave:
     """One channel of `rate` samples a second, in which full scale is 1."""
     own_rate, samples = _decode(path)
-    wave = samples.astype(np.float32)
+    wave: Wave = samples.astype(np.float32)
     if samples.dtype.kind == "u":
-        wave = wave / 128 - 1
+        wave /= 128
+        wave -= 1
     elif samples.dtype.kind == "i":
         wave /= -float(np.iinfo(samples.dtype).min)
     if wave.ndim > 1:

@@ -61,7 +61,9 @@ def _folder(path: Path) -> Path:
 
 
 def _remedy(file: Path, table: str) -> str:
-    return f"Add a {table} with lines such as `{file.name},its text`, or a {file.stem}.txt."
+    return (
+        f"Add a {table} with lines such as `{file.name},its text`, or put that in {file.stem}.txt."
+    )
 
 
 def _transcribe(path: Path, files: list[Path]) -> Transcripts | None:

@@ -24,4 +24,4 @@ def paint(boxes: Tensor, classes: Tensor, side: int) -> Tensor:
     starts, ends = (boxes[..., None] * side).chunk(2, dim=2)
     columns, rows = ((starts < cells + 1) & (cells < ends)).to(classes.dtype).unbind(2)
     strips = (classes[..., None] * rows[:, :, None]).flatten(2)
-    return (strips.mT @ columns).clamp_(max=1).unflatten(1, (-1, side))
+    return (strips.mT @ columns).clamp_(max=1).view(len(boxes), -1, side, side)

@@ -31,7 +31,7 @@ class LogMel:
     def __call__(self, waves: Tensor) -> Tensor:
         """From batch × samples to batch × frames × bands."""
         frames = waves.unfold(1, self.window, self.hop) * self._taper
-        power: Tensor = torch.fft.rfft(frames, self._fft_size).abs().square()
+        power = torch.view_as_real(torch.fft.rfft(frames, self._fft_size)).square().sum(3)
         return (power @ self._filters + _QUIETEST).log()
 
     def frames_in(self, samples: Tensor) -> Tensor:

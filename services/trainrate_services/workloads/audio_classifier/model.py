@@ -49,11 +49,13 @@ def sinc_net(params: Params, classes: int) -> nn.Module:
             network.append(nn.Conv1d(channels, params.filters * 3 // 4, KERNEL))
             channels, length = params.filters * 3 // 4, length - KERNEL + 1
         length //= POOL
-        network.extend([nn.MaxPool1d(POOL), nn.LayerNorm([channels, length]), nn.LeakyReLU(0.2)])
+        norm = nn.LayerNorm([channels, length])
+        network.append(nn.Sequential(nn.MaxPool1d(POOL), norm, nn.LeakyReLU(0.2)))
     network.append(nn.Flatten())
     width = params.hidden_size
     for inputs in (channels * length, width, width):
-        network.extend([nn.Linear(inputs, width, False), nn.BatchNorm1d(width), nn.LeakyReLU(0.2)])
+        dense = nn.Linear(inputs, width, bias=False)
+        network.append(nn.Sequential(dense, nn.BatchNorm1d(width), nn.LeakyReLU(0.2)))
     return network.append(nn.Linear(width, classes))
 
 

@@ -15,11 +15,11 @@ SMALLEST_SIDE, MOST_GROWTH = 4, 8
 
 def block(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, stride, 1),
-        nn.GroupNorm(1, outputs),
+        nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False),
+        nn.BatchNorm2d(outputs),
         nn.LeakyReLU(0.2, inplace=True),
-        nn.Conv2d(outputs, outputs, 3, 1, 1),
-        nn.GroupNorm(1, outputs),
+        nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False),
+        nn.BatchNorm2d(outputs),
         nn.LeakyReLU(0.2, inplace=True),
     )
 
