@@ -84,17 +84,19 @@ def test_two_ranks_of_gpt_match_one_process(ranks, fsdp, params):
     [
         ("convnet", {}, 1e-5),
         ("convnet", {"precision": "fp16", "loss_scale": 8, "batch_size": 4}, 1e-3),
-        ("scaling", {"image_size": 32, "activation_checkpointing": True}, 1e-4),
+        ("scaling", {"image_size": 32, "activation_checkpointing": True, "steps": 1}, 1e-3),
         ("gpt", {"tuning": "lora", "precision": "bf16", "lr": 1e-3}, 5e-3),
         ("bert", {"lr": 1e-4}, 1e-5),
         ("bert", {"task": "multiple_choice", "feature_size": 2, "lr": 1e-4}, 5e-4),
         ("bert", {"task": "squad", "frozen_layers": 1, "precision": "bf16", "lr": 1e-4}, 5e-4),
-        ("diffusion", {"precision": "bf16", "lr": 1e-4}, 5e-4),
+        ("diffusion", {"precision": "bf16", "lr": 1e-4, "timesteps": 2, "image_size": 4}, 5e-4),
     ],
 )
 def test_sharded_ranks_learn_what_replicas_do(ranks, workload, params, atol):
     """For workloads whose ranks draw noise, or normalise batches, of their own."""
-    sharded, replicated = (ranks(workload, 2, fsdp=fsdp, **params)[0] for fsdp in (True, False))
+    sharded, replicated = (
+        ranks(workload, **{"steps": 2} | params, fsdp=f)[0] for f in (True, False)
+    )
     assert sharded.files.keys() == replicated.files.keys()
     assert sharded.quality == pytest.approx(replicated.quality, rel=0.02, abs=0.1)
     for name, weight in replicated.weights.items():

@@ -71,7 +71,9 @@ def _squad_file(file: Path) -> Iterator[SpanQuestion]:
         articles = _field(json.loads(read_text(file)), "data", list)
     for number, article in enumerate(articles):
         with _entry(file, f"data[{number}]"):
-            for paragraph in _field(article, "paragraphs", list):
+            paragraphs = _field(article, "paragraphs", list)
+        for place, paragraph in enumerate(paragraphs):
+            with _entry(file, f"data[{number}].paragraphs[{place}]"):
                 context = _field(paragraph, "context", str)
                 for entry in _field(paragraph, "qas", list):
                     spans = (_span(answer, context) for answer in _field(entry, "answers", list))

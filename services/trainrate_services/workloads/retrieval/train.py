@@ -26,7 +26,7 @@ def train(params: Params, ctx: Context) -> Iterator[Step]:
     captions = (caption.split() for layout in scenes.layouts for caption in layout.captions)
     vocabulary = Vocabulary(captions, params.vocabulary_size)
     network = Retriever(params)
-    network.images.to(memory_format=fastest_layout(ctx))  # type: ignore[call-overload]
+    network.images.to(memory_format=fastest_layout(ctx))
     model = ctx.prepare(network)
     optimizer = torch.optim.Adam(model.parameters(), lr=params.lr, fused=True)
     ctx.evaluator(lambda: evaluate(network, Pairs(held_out, vocabulary, params), params, ctx))
