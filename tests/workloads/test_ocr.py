@@ -38,6 +38,13 @@ def test_reads_the_words_that_it_has_learned_and_case_counts(signs, decoder):
     assert trained.result.quality["word_accuracy"] == 3 / 4
 
 
+@pytest.mark.e2e
+def test_learns_to_read_held_out_letters():
+    options = {"max_length": 1, "image_width": 16, "batch_size": 32, "lr": 0.003}
+    quality = train_steps("ocr", 250, job=EVALUATE, **options).result.quality
+    assert quality["word_accuracy"] > 0.4  # a fifth of them are the commonest letter
+
+
 def test_what_is_left_out_is_reported(signs):
     (signs / "train/gt.txt").write_text("0.png oo\n1.png far too long\n2.png x\n")
     trained = train_steps("ocr", 1, data=signs)

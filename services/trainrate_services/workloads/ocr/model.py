@@ -48,7 +48,8 @@ class Reader(nn.Module, ABC):
         """Batch × columns × features."""
         shades = F.layer_norm(pixels.float(), pixels.shape[1:])  # whatever the ink and the paper
         columns: Tensor = self.lstm(self.convolutions(shades).squeeze(2).mT)[0]
-        return columns
+        # A new LSTM's outputs are faint, and a decoder would long learn to do without them.
+        return F.layer_norm(columns, columns.shape[2:])
 
     @abstractmethod
     def loss(self, logits: Tensor, batch: Batch) -> Tensor: ...
@@ -91,6 +92,7 @@ class AttentionReader(Reader):
         super().__init__(params, characters)
         width, self.max_length = params.hidden_size, params.max_length
         self.embedding = nn.Embedding(characters, width)
+        nn.init.normal_(self.embedding.weight, std=width**-0.5)
         self.attention = AdditiveAttention(width, 2 * width, width)
         self.cell = nn.LSTMCell(3 * width, width)
         self.output = nn.Linear(width, characters)
