@@ -89,6 +89,17 @@ def test_no_rank_starts_while_another_cannot_be_scheduled(release):
     assert not release.leftovers()
 
 
+def test_a_pod_that_the_quota_refuses_is_stated(release):
+    release.kubectl("create", "quota", "none", f"--hard=requests.{RESOURCE}=0")
+    try:
+        process = release.start("run", "calibrate", "--nodes", release.nodes[1])
+        run = document_of(process, *FAILED_OR_INCOMPLETE)
+    finally:
+        release.kubectl("delete", "quota", "none")
+    assert outcomes(run) == ["unschedulable"]
+    assert "exceeded quota" in run["results"][0]["failure"]["message"]
+
+
 def test_a_missing_image_and_a_memory_kill_are_stated(release):
     glutton = {"workload": "polynomial", "params": {"batch_size": 200_000_000}}
     (path := release.folder / "doomed.json").write_text(json.dumps({"workloads": ["vae", glutton]}))
