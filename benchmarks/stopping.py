@@ -23,7 +23,7 @@ from trainrate.v1.result_pb2 import Result
 
 CORRELATIONS = (0, 0.5, 0.8, 0.9)
 # Coverage is lowest near 1%, where a run may or may not stop at its first chance.
-SPREADS = (0.003, 0.01, 0.02, 0.05)
+SPREADS = (0.003, 0.007, 0.01, 0.02, 0.05)
 # So long that every step closes a window, as the noise is to be that of the samples.
 STEP_SECONDS = Limits.sample_duration
 LEAST_COVERAGE = 0.93
@@ -78,7 +78,7 @@ def show_traces(title: str, traces: list[Samples], *, step_a_window: bool) -> No
         result = replay(lengths, step_a_window=step_a_window)
         steps = sum(window.steps for window in result.windows)
         interval = result.rate.high - result.rate.low
-        sure = 0 < interval <= 2 * Limits.tolerance * result.rate.value
+        sure = 0 < interval <= 2.000001 * Limits.tolerance * result.rate.value
         used.append(lengths[:steps].sum() / lengths.sum() if sure else 1)
         if sure and steps < len(lengths):
             right.append(abs(result.rate.value * lengths[len(lengths) // 4 :].mean() - 1) <= 0.01)

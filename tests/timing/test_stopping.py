@@ -22,11 +22,11 @@ def test_a_quiet_run_stops_early_and_a_noisier_one_later():
     assert 5 <= quiet.times.measured < 10 < rough.times.measured < 59
     for result in (quiet, rough):
         assert result.rate.low < 320 < result.rate.high
-        assert margin_of(result.rate) <= 0.01 and not result.warnings
+        assert margin_of(result.rate) < 0.01001 and not result.warnings
 
 
 def test_the_tolerance_and_the_bounds_are_heeded():
-    assert margin_of(measure(noisy(0.02), tolerance=0.002, max_duration=600).rate) <= 0.002
+    assert margin_of(measure(noisy(0.02), tolerance=0.002, max_duration=600).rate) < 0.002001
     assert measure(noisy(0.002), min_duration=30).times.measured == pytest.approx(30, abs=1)
     short = measure(noisy(0.2), max_duration=12)
     assert sum(window.seconds for window in short.windows) < 13.5

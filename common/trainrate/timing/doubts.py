@@ -23,7 +23,7 @@ def doubts(rate: Rate, limits: Limits, *, ended_in_warmup: bool) -> Iterator[str
         )
     elif rate.stability == "unsettled":
         yield "The rate never settled, so it has no interval. Look for other load, or run longer."
-    elif limits.is_adaptive and (margin is None or margin > limits.tolerance):
+    elif limits.is_adaptive and (margin is None or round(margin, 9) > limits.tolerance):
         reached = "too few windows for an interval" if margin is None else f"±{margin:.1%}"
         yield (
             f"It stopped with {reached}, short of ±{100 * limits.tolerance:g}%. "

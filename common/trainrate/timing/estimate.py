@@ -21,6 +21,9 @@ _FEWEST_IN_DRIFT = 5
 # A change must be this many times its own margin, since the clearest of many places is tested.
 _DRIFT_MARGINS = 2.5
 _WANDERING_CORRELATION = 0.93
+# A run is likeliest to stop when its margin is too small by chance, so one that would stop it is
+# widened by this much, up to the tolerance.
+_STOPPING_ALLOWANCE = 1.5
 
 
 class Estimate:
@@ -50,7 +53,8 @@ class Estimate:
         wanders = self.margin > self._tolerance and self._correlation > _WANDERING_CORRELATION
         if wanders or self.margin >= 1:
             return Rate(value=value, stability="unsettled")
-        low, high = value * (1 - self.margin), value * (1 + self.margin)
+        stated = max(self.margin, min(_STOPPING_ALLOWANCE * self.margin, self._tolerance))
+        low, high = value * (1 - stated), value * (1 + stated)
         return Rate(value=value, low=low, high=high, stability="steady")
 
 
