@@ -50,7 +50,7 @@ FROM python AS coordinator
 COPY --from=coordinator-requirements /source/coordinator.txt /opt/
 RUN uv pip install --no-deps --requirements /opt/coordinator.txt
 COPY --from=project /project /opt/venv
-ENV TRAINRATE_SERVICE=coordinator TRAINRATE_LISTEN=0.0.0.0:50050 GRPC_ENABLE_FORK_SUPPORT=0
+ENV TRAINRATE_SERVICE=coordinator TRAINRATE_LISTEN=0.0.0.0:50050
 USER 10001
 
 # Installed apart and then copied, because some engines read all 6 GB for each layer above torch.
@@ -66,6 +66,4 @@ COPY --from=project /project /opt/venv
 COPY --from=extra /extra /opt/venv
 ARG WORKLOAD
 ENV TRAINRATE_SERVICE=$WORKLOAD TRAINRATE_LISTEN=0.0.0.0:50051 TRAINRATE_DATA_ROOT=/data
-# Servers fork only to exec, and with this support gRPC's idle threads wake three times as often.
-ENV GRPC_ENABLE_FORK_SUPPORT=0
 USER 10001
