@@ -22,8 +22,8 @@ from trainrate.timing.timer import Timer
 from trainrate.v1.result_pb2 import Result
 
 CORRELATIONS = (0, 0.5, 0.8, 0.9)
-# Coverage is lowest near 1%, where a run may or may not stop at its first chance.
-SPREADS = (0.003, 0.007, 0.01, 0.02, 0.05)
+# Coverage is lowest between 1% and 2%, where a run may or may not stop at its first chance.
+SPREADS = (0.003, 0.01, 0.014, 0.02, 0.05)
 # So long that every step closes a window, as the noise is to be that of the samples.
 STEP_SECONDS = Limits.sample_duration
 LEAST_COVERAGE = 0.93

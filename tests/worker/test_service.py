@@ -160,7 +160,7 @@ def test_devices_start_together_and_work_until_the_last_has_its_number(server, t
         [float(line) for line in (tmp_path / f"steps-{own[0]}").read_text().split()]
         for own in cores
     )
-    assert fast_steps[1] > slow_steps[0]
+    assert fast_steps[4] > slow_steps[3]  # each takes its first four steps alone
     assert sum(window.steps for window in fast.windows) == 20 < len(fast_steps)
     assert fast_steps[-1] > slow_steps[15]
 

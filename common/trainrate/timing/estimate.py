@@ -20,7 +20,7 @@ _LONGEST_CYCLE = 16
 _FEWEST_IN_DRIFT = 5
 # A change must be this many times its own margin, since the clearest of many places is tested.
 _DRIFT_MARGINS = 2.5
-_WANDERING_CORRELATION = 0.93
+_WANDERING_CORRELATION = 0.945
 # A run is likeliest to stop when its margin is too small by chance, so one that would stop it is
 # widened by this much, up to the tolerance.
 _STOPPING_ALLOWANCE = 1.5
