@@ -3,7 +3,7 @@
 Usage: python -m benchmarks.fleet [--nodes 100 1000] [--gpus 1] [--token]
 
 Every node runs one job of 40 windows in 20 s, all at once. One client follows the run, and another
-asks for the whole run with `Status` ten times a second, from when it is accepted to its end. The
+asks for `Status` ten times a second, from when the run is accepted until it has ended. The
 CPU time comes from a second run without that client, since each answer grows with the fleet. It
 leaves out the process that judges the nodes, whose fixed cost would flatter the large fleet. The
 memory includes that process.

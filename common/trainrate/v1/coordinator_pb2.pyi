@@ -195,16 +195,22 @@ class CoordinatorServiceStatusRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RUN_ID_FIELD_NUMBER: _builtins.int
+    WITH_WINDOWS_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """Default: the latest run."""
+    with_windows: _builtins.bool
+    """Until a run has ended its results come without `windows`, which are most of their size,
+    unless this is set.
+    """
     def __init__(
         self,
         *,
         run_id: _builtins.str = ...,
+        with_windows: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run_id", b"run_id", "with_windows", b"with_windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -82,7 +82,7 @@ def show_status(target: str, run_id: str, as_json: bool) -> int:
 
 async def _show_run(target: str, run_id: str, as_json: bool) -> int:
     async with calling(target) as stub:
-        request = pb.CoordinatorServiceStatusRequest(run_id=run_id)
+        request = pb.CoordinatorServiceStatusRequest(run_id=run_id, with_windows=as_json)
         status = await stub.Status(request, timeout=CALL_SECONDS)
     if as_json:
         print(to_json(status.run))

@@ -143,7 +143,7 @@ class _Client:
                 display.show(event)
 
     async def _refresh(self, run_id: str) -> None:
-        request = pb.CoordinatorServiceStatusRequest(run_id=run_id)
+        request = pb.CoordinatorServiceStatusRequest(run_id=run_id, with_windows=True)
         self._adopt((await self._stub.Status(request, timeout=CALL_SECONDS)).run)
         self._folder.save(self._run)
 

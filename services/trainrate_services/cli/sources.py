@@ -29,7 +29,7 @@ def _fetch(run_id: str, target: str) -> Source:
 
     async def ask() -> Source:
         async with calling(target) as stub:
-            request = CoordinatorServiceStatusRequest(run_id=run_id)
+            request = CoordinatorServiceStatusRequest(run_id=run_id, with_windows=True)
             return Source(run_id, (await stub.Status(request, timeout=CALL_SECONDS)).run)
 
     return asyncio.run(ask())

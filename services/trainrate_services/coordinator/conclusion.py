@@ -8,17 +8,19 @@ from trainrate.errors import JobError
 from trainrate.results import conclude
 from trainrate.v1.result_pb2 import NodeVerdict, Run, State
 from trainrate_services.coordinator.launchers import Launcher
+from trainrate_services.coordinator.pacing import make_way
 
 log = logging.getLogger(__name__)
 
 
 async def conclude_and_judge(run: Run, launcher: Launcher) -> None:
     conclude(run)
-    document, state = run.SerializeToString(), run.state
+    state = run.state
     run.state = State.STATE_RUNNING  # whoever sees it ended must see its verdicts too
     run.ClearField("finished")
     try:
-        run.verdicts.extend(await judge_apart(document))
+        await make_way()
+        run.verdicts.extend(await judge_apart(run.SerializeToString()))
         await launcher.record_verdicts(run.verdicts)
     except Exception as error:  # the results are worth keeping without them
         log.exception("Run %s: its verdicts were not recorded", run.run_id)
@@ -28,7 +30,7 @@ async def conclude_and_judge(run: Run, launcher: Launcher) -> None:
 
 
 async def judge_apart(run: bytes) -> list[NodeVerdict]:
-    """A thread would hold up every call for the interpreter's lock, and leave scipy in memory."""
+    """A thread would hold up every call for the interpreter's lock, and leave NumPy in memory."""
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "trainrate_services.coordinator.judge"),
         stdin=asyncio.subprocess.PIPE,

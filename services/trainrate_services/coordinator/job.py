@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 
+from trainrate.efficiency import add_peaks
 from trainrate.errors import JobError
 from trainrate.results import ENDED, fail, join_ranks
 from trainrate.rpc.live import LiveRun, finishes_before
@@ -176,6 +177,7 @@ class Job:
             if loss and _is_due_to(result, loss, in_team=len(self._parts) > 1):
                 fail(result, loss)
             self._labels.add(result, index)
+            add_peaks([result])  # a datasheet's; measured ones follow when the run ends
             self._live.end(index, result)
 
     async def _release(self, part: Part) -> None:

@@ -19,6 +19,7 @@ from trainrate_services.coordinator.dispatch import Dispatch
 from trainrate_services.coordinator.job import parts_of
 from trainrate_services.coordinator.launchers import Launcher, Part
 from trainrate_services.coordinator.metrics import MOST_REMEMBERED, FleetMetrics
+from trainrate_services.coordinator.pacing import make_way
 from trainrate_services.coordinator.plan import Assignment, plan_run
 from trainrate_services.coordinator.request import as_suite
 from trainrate_services.coordinator.resume import keep_results
@@ -82,8 +83,10 @@ class Runs:
         suite, nodes, notices = await as_suite(request, self.launcher)
         plan = await plan_run(suite, nodes, self.launcher)
         keep_results(plan, request.keep)
+        await make_way()
         run = new_run(plan.results, notices + plan.notices)
         run.suite.CopyFrom(suite)
+        await make_way()
         return run, plan.assignments
 
     async def accept(self, request: CoordinatorServiceRunRequest) -> LiveRun:
@@ -115,8 +118,10 @@ class Runs:
         run_id = self._known(run_id)
         return self._active.get(run_id) or LiveRun(self._store.load(run_id))
 
-    def status(self, run_id: str) -> CoordinatorServiceStatusResponse:
+    def status(self, run_id: str, *, with_windows: bool) -> CoordinatorServiceStatusResponse:
         run_id = self._known(run_id)
+        if (live := self._active.get(run_id)) and with_windows:
+            return CoordinatorServiceStatusResponse(run=live.run, progress=live.progress.values())
         if status := self._statuses.get(run_id):
             return status.response()
         return status_response(*self._store.serialized(run_id))

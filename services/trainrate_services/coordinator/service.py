@@ -1,5 +1,6 @@
 """`CoordinatorService`."""
 
+import gc
 import resource
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -50,7 +51,7 @@ class CoordinatorService(rpc.CoordinatorServiceServicer):
         self, request: pb.CoordinatorServiceStatusRequest, context: RpcContext
     ) -> pb.CoordinatorServiceStatusResponse:
         async with as_status(context):
-            return self._runs.status(request.run_id)
+            return self._runs.status(request.run_id, with_windows=request.with_windows)
 
     async def Watch(
         self, request: pb.CoordinatorServiceWatchRequest, context: RpcContext
@@ -82,6 +83,8 @@ async def serving_coordinator(runs: Runs, address: str) -> AsyncIterator[int]:
     register = partial(rpc.add_CoordinatorServiceServicer_to_server, CoordinatorService(runs))
     service = pb.DESCRIPTOR.services_by_name["CoordinatorService"]
     _allow_a_connection_to_each_worker()
+    # A full collection holds up every call for 0.1 s in a large run, so let it come more rarely.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
     await runs.recover()
     async with serving(address, service, register) as port:
         try:

@@ -5,6 +5,7 @@ which the coordinator does nothing else.
 """
 
 from collections.abc import Iterable
+from copy import copy
 from typing import cast
 
 from google.protobuf.empty_pb2 import Empty
@@ -12,14 +13,14 @@ from google.protobuf.empty_pb2 import Empty
 from trainrate.rpc.live import LiveRun
 from trainrate.v1.coordinator_pb2 import CoordinatorServiceStatusResponse
 from trainrate.v1.event_pb2 import Progress
-from trainrate.v1.result_pb2 import Run, State
+from trainrate.v1.result_pb2 import Result, Run, State
 from trainrate_services.coordinator.store import head_of
 
 _LENGTH_DELIMITED = 2
 
 
 class LiveStatus:
-    """A result of a run at work changes only when its state does."""
+    """Without the windows. A result of a run at work changes only when its state does."""
 
     def __init__(self, live: LiveRun) -> None:
         self._live = live
@@ -30,7 +31,7 @@ class LiveStatus:
         run = self._live.run
         for index, result in enumerate(run.results):
             if result.state != self._states[index]:
-                self._states[index], self._results[index] = result.state, result.SerializeToString()
+                self._states[index], self._results[index] = result.state, _in_brief(result)
         return status_response(head_of(run), self._results, self._live.progress.values())
 
 
@@ -46,6 +47,12 @@ def status_response(
     # A message carries the fields that it does not know along unread.
     carrier = Empty.FromString(b"".join([start, *pieces, rest]))
     return cast(CoordinatorServiceStatusResponse, carrier)
+
+
+def _in_brief(result: Result) -> bytes:
+    brief = copy(result)
+    brief.ClearField("windows")
+    return brief.SerializeToString()
 
 
 def _header(field: int, length: int) -> bytes:

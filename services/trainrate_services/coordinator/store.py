@@ -126,8 +126,8 @@ class Store:
             self._write_results(run, [index])
 
     def finish(self, run: Run) -> None:
-        # The end of a run adds the peaks.
-        changed = (i for i, result in enumerate(run.results) if result.efficiency.peak_source)
+        # The end of a run adds the peaks that it measured.
+        changed = (i for i, r in enumerate(run.results) if r.efficiency.peak_source == "measured")
         with self._db:
             self._write_results(run, changed)
             self._db.execute(
