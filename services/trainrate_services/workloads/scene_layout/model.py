@@ -29,7 +29,10 @@ class Residual(nn.Module):
             layer(inputs, outputs, stride=stride), layer(outputs, outputs)[:-1]
         )
         same = inputs == outputs and stride == 1
-        self.shortcut = nn.Identity() if same else nn.Conv2d(inputs, outputs, 1, stride)
+        # The stride stands apart: oneDNN's strided 1×1 convolution crashes on few channels.
+        self.shortcut = nn.Sequential(
+            *(() if same else (nn.AvgPool2d(1, stride), nn.Conv2d(inputs, outputs, 1)))
+        )
 
     def forward(self, maps: Tensor) -> Tensor:
         return F.relu(self.body(maps) + self.shortcut(maps))
