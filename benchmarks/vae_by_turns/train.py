@@ -11,6 +11,7 @@ from trainrate_services.workloads.vae.spec import Params
 
 # Short turns, so that a change in the machine's speed meets both sides.
 STEPS_A_TURN = 10
+SETTLING_SECONDS = 0.005
 STRETCHES = 20
 
 
@@ -28,12 +29,18 @@ def train(params: Params, ctx: Context) -> Iterator[Step]:
         return {"cost": statistics.fmean(costs), "margin": margin}
 
     worker = os.getppid()
+
+    def signal_worker(number: int) -> float:
+        """Its threads all wake on a signal, which is no cost of the harness."""
+        os.kill(worker, number)
+        time.sleep(SETTLING_SECONDS)
+        return time.perf_counter()
+
     while True:
-        began = time.perf_counter()
+        began = signal_worker(signal.SIGCONT)
         yield from itertools.islice(steps, STEPS_A_TURN)
-        os.kill(worker, signal.SIGSTOP)  # its telemetry and scrapes fall on the harness's turns
-        between = time.perf_counter()
+        harnessed = time.perf_counter() - began
+        began = signal_worker(signal.SIGSTOP)  # no telemetry or scrape falls on the bare turn
         for _ in itertools.islice(steps, STEPS_A_TURN):
             pass
-        turns.append((between - began, time.perf_counter() - between))
-        os.kill(worker, signal.SIGCONT)
+        turns.append((harnessed, time.perf_counter() - began))

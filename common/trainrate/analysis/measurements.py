@@ -6,9 +6,8 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from scipy.special import stdtrit
-
 from trainrate.analysis.work import work_key, work_name
+from trainrate.timing.student import student_95
 from trainrate.v1.result_pb2 import Result, State
 
 _COPYING = ("bandwidth", "all_reduce")
@@ -121,4 +120,4 @@ def _error(result: Result) -> float:
     if not 0 < mean < math.inf:
         return _ERROR_OF_ONE_WINDOW
     error = math.hypot(*(value / mean - 1 for value in rates)) / math.sqrt(count * (count - 1))
-    return error * float(stdtrit(count - 1, 0.975)) / NORMAL_95
+    return error * student_95(count - 1) / NORMAL_95

@@ -5,10 +5,10 @@ measured. Every number is the logarithm of a rate or of a ratio, so -0.03 is abo
 """
 
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
 Table = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -94,7 +94,7 @@ def rank(gaps: Table, errors: Table, probes: Flags, copies: Flags, limits: Table
     weights = np.where(counts, 1 / noise, 0)
     typical = _robust_mean(gaps, noise, weights)
     error = MEDIAN_ERROR / np.sqrt(np.maximum((weights**2).sum(1), 1e-9))
-    sigmas = -ndtri(_FALSE_ALARMS / len(gaps))
+    sigmas = -NormalDist().inv_cdf(_FALSE_ALARMS / len(gaps))
     significant = gaps < -sigmas * noise
 
     bar = np.where(compared < FEWEST_WORKLOADS, _RULED_OUT * limits, limits)

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import zip_longest
+from statistics import NormalDist
 from typing import Literal
-
-from scipy.special import ndtri, stdtrit
 
 from trainrate.analysis.measurements import NORMAL_95, Measured
 from trainrate.analysis.peers import MAD_TO_DEVIATION, MEDIAN_ERROR
+from trainrate.timing.student import student_95
 
 #: The standard deviation of the ratio of two runs of unchanged work. On A100s it is 0.7%, with
 #: tails so heavy that a 95% interval needs 1%.
@@ -76,7 +76,7 @@ class Ratio:
         # A side that ran once is taken to be as noisy as the other.
         freedom = sum(side.repeats - 1 for side in repeated)
         variance = sum(side.variance * (side.repeats - 1) for side in repeated) / freedom
-        spread = _student_95(freedom) * math.sqrt(variance * (1 / base.repeats + 1 / new.repeats))
+        spread = student_95(freedom) * math.sqrt(variance * (1 / base.repeats + 1 / new.repeats))
         return cls(log, max(floor, spread), within)
 
     @classmethod
@@ -106,7 +106,7 @@ class Ratio:
             return self
         middle = statistics.median(part.log for part in parts)
         scatter = MAD_TO_DEVIATION * statistics.median(abs(part.log - middle) for part in parts)
-        margin = _student_95(len(parts) - 1) * scatter / math.sqrt(len(parts))
+        margin = student_95(len(parts) - 1) * scatter / math.sqrt(len(parts))
         return replace(self, within=max(self.within, margin))
 
     @property
@@ -145,10 +145,5 @@ class Ratio:
 
 
 @cache
-def _student_95(freedom: int) -> float:
-    return float(stdtrit(freedom, 0.975))
-
-
-@cache
 def _widening(among: int) -> float:
-    return float(-ndtri(_FALSE_ALARMS / among)) / NORMAL_95
+    return -NormalDist().inv_cdf(_FALSE_ALARMS / among) / NORMAL_95

@@ -7,7 +7,8 @@ So the variance is averaged over every correlation, each weighted by its likelih
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
+
+from trainrate.timing.student import student_95
 
 Samples = NDArray[np.float64]
 
@@ -43,7 +44,7 @@ def margin(excess: Samples, seconds: Samples) -> tuple[float, float]:
     weights /= weights.sum()
     inflation = (1 + phi) / (1 - phi) - 2 * phi * (1 - phi**n) / (n * (1 - phi) ** 2)
     variances = innovations / (n - 1) / (1 - phi**2) * inflation / n
-    return float(stdtrit(n - 1, 0.975) * np.sqrt(weights @ variances)), float(weights @ phi)
+    return float(student_95(n - 1) * np.sqrt(weights @ variances)), float(weights @ phi)
 
 
 def _in_spans(excess: Samples, seconds: Samples) -> Samples:

@@ -5,6 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from trainrate.timing.student import student_95
 from trainrate.v1.result_pb2 import Rate, Repeats, Result
 
 
@@ -21,8 +22,6 @@ def across_repeats(results: Sequence[Result]) -> Iterator[Repeats]:
 
 
 def _rate(logs: Sequence[float]) -> Rate:
-    from scipy.special import stdtrit  # a worker has no repeats, and stays light without it
-
     mean = statistics.fmean(logs)
-    half = stdtrit(len(logs) - 1, 0.975) * statistics.stdev(logs) / math.sqrt(len(logs))
+    half = student_95(len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
     return Rate(value=math.exp(mean), low=math.exp(mean - half), high=math.exp(mean + half))

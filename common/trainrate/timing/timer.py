@@ -59,16 +59,19 @@ class Timer:
         self._measured = False
         self._total_steps = 0
         self._total_items = self._warmup_seconds = self._later_seconds = 0.0
-        self._items = 0.0
+        self._items: float = 0
+        self._items_due: float | None = None
         self._step_ends: list[float] = []
-        self._steps_due, self._items_due, self._time_due = 0.0, math.inf, -math.inf
+        self._steps_due, self._time_due = 0.0, -math.inf
         self._opened = clock()
 
     def add_step(self, items: float) -> bool:
-        self._items = total = self._items + items
+        # Written for the interpreter's fast paths: whole numbers stay whole, and None is cheap.
+        self._items += items
         clock = self.clock
-        self._step_ends.append(now := clock())
-        if now < self._time_due and total < self._items_due:
+        now = clock()
+        self._step_ends.append(now)
+        if now < self._time_due and (self._items_due is None or self._items < self._items_due):
             return False
         return self._when_due()
 
@@ -87,7 +90,7 @@ class Timer:
         if not self.disturbed:
             self._step_times.add(self._total_steps, self._opened, ends)
         self._opened = now
-        self._items, self._step_ends, self.data_wait, self.disturbed = 0.0, [], 0.0, False
+        self._items, self._step_ends, self.data_wait, self.disturbed = 0, [], 0.0, False
         if self._merge:
             window = self._merge(window)
         self._total_steps += window.steps
@@ -188,7 +191,8 @@ class Timer:
             seconds = items = math.inf
         seconds = min(seconds, limits.sample_duration)
         if not self._merge:
-            self._items_due, self._time_due = items, self._opened + seconds
+            self._items_due = items if items < math.inf else None
+            self._time_due = self._opened + seconds
             return
         self._steps_due = last.steps * min(
             _TEAM_WINDOW_GROWTH,

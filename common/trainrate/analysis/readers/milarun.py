@@ -17,6 +17,7 @@ from trainrate.analysis.readers.imported import (
 from trainrate.analysis.source import Recorded, Source
 from trainrate.old_names import OLD_ITEMS, OLD_NAMES
 from trainrate.results import fail
+from trainrate.timing.student import student_95
 from trainrate.v1.result_pb2 import Failure, Result, State
 
 ORIGIN = "milarun"
@@ -179,10 +180,8 @@ def _conversion(result: Result) -> float:
 def _add_repeats(source: Source, result: Result, count: int, relative_std: float) -> None:
     if count < 2:
         return
-    from scipy.special import stdtrit
-
     # The summary's deviation divides by n, so this one divides by n - 1.
-    margin = float(stdtrit(count - 1, 0.975)) * relative_std / math.sqrt(count - 1)
+    margin = student_95(count - 1) * relative_std / math.sqrt(count - 1)
     rate = result.rate
     rate.low, rate.high = rate.value * math.exp(-margin), rate.value * math.exp(margin)
     source.run.repeats.add(
