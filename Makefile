@@ -36,7 +36,7 @@ check: $(ENV)  ## Lint, check types and layers, and check that generated files a
 	$(BIN)/python -m scripts.generate --check
 
 test-e2e: $(ENV)  ## Test real containers and the wheel. Needs Docker and grpcurl
-	$(PYTEST) -m e2e
+	$(PYTEST) -m e2e --numprocesses 2 --dist loadfile
 
 test-k8s: $(ENV)  ## Test the chart on the cluster that KUBECONFIG names; see docs/kubernetes.md
 	$(PYTEST) -m k8s tests/k8s --durations 0

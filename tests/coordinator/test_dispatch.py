@@ -1,6 +1,7 @@
 """Jobs on simulated workers over real gRPC, with a launcher whose troubles the test decides."""
 
 import asyncio
+import copy
 import functools
 import itertools
 import sqlite3
@@ -298,8 +299,14 @@ async def test_verdicts_and_the_fleets_metrics_outlast_a_restart(pods, coordinat
 @on_nodes("ab")
 async def test_status_gives_the_whole_run_at_every_stage(pods, coordinator):
     def assert_status_is(live):
-        sent = CoordinatorServiceStatusResponse.FromString(runs.status("").SerializeToString())
-        assert sent.run == live.run and list(sent.progress) == list(live.progress.values())
+        for with_windows in (True, False):
+            answer = runs.status("", with_windows=with_windows)
+            sent = CoordinatorServiceStatusResponse.FromString(answer.SerializeToString())
+            expected = copy.copy(live.run)
+            if not (with_windows or expected.HasField("finished")):
+                for result in expected.results:
+                    result.ClearField("windows")
+            assert sent.run == expected and list(sent.progress) == list(live.progress.values())
 
     async with coordinator() as runs:
         live = await start(runs, repeat=2)

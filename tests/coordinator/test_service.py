@@ -107,6 +107,21 @@ def test_cancel_ends_the_running_and_the_queued(server):
     assert running.windows and not queued.HasField("started")
 
 
+def test_the_status_of_a_run_at_work_has_windows_only_on_request(server):
+    entries = [
+        {"workload": "troubled", "name": name, "options": options}
+        for name, options in (("short", SHORT), ("endless", ENDLESS))
+    ]
+    events = server.run(custom_suite={"workloads": entries}, devices=["cpu"], nodes=["a"])
+    ended = next(event for event in events if event.HasField("result"))
+    brief = status(server, ended.run_id).results[0]
+    request = pb.CoordinatorServiceStatusRequest(run_id=ended.run_id, with_windows=True)
+    assert server.coordinator.Status(request).run.results[0] == ended.result
+    assert brief.rate == ended.result.rate and not brief.windows
+    server.coordinator.Cancel(pb.CoordinatorServiceCancelRequest(run_id=ended.run_id))
+    assert status(server, ended.run_id).results[0].windows == ended.result.windows
+
+
 def test_a_worker_that_restarts_loses_its_job_and_its_team_ends(workers, tmp_path):
     with ExitStack() as stack:
         doomed = stack.enter_context(

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from benchmarks import causes
 from tests.processes import DIRECT, REGRESSION, ROOT, run_json, two_cores, wait_until
 from tests.support import assert_weights_of_one_process, fashion_mnist, sample
 from trainrate_services.workloads import workload_names
@@ -192,6 +193,12 @@ def test_compile_works_for_a_user_without_an_account_and_a_quota_sets_the_thread
     result = in_container("trainrate/polynomial", *arguments, options=["--user=4711", "--cpus=1"])
     assert result["state"] == "STATE_SUCCEEDED", result["failure"]
     assert result["times"]["compile"] > 0 and result["software"]["threads"] == 1
+
+
+def test_a_quota_on_the_container_is_named_as_the_cause():
+    _, named = causes.run_in_container("trainrate/vae", "vae", ["--cpus=0.3"])
+    assert named["cpu_quota"] == "limited by the container's CPU quota"
+    assert "data_wait" not in named
 
 
 def test_a_small_dev_shm_is_named_with_its_remedy():
