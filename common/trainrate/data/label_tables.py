@@ -6,6 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 from trainrate.data.files import read_text
 from trainrate.errors import BadData
@@ -102,7 +103,7 @@ def _usual_width(text: str, separator: str) -> tuple[int, int]:
     return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
 
-def _parse(file: Path, text: str, separator: str, quoting: "csv._QuotingType") -> _Rows:
+def _parse(file: Path, text: str, separator: str, quoting: Literal[0, 3]) -> _Rows:
     reader = csv.reader(
         _lines(text), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
     )

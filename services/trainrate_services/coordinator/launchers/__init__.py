@@ -75,12 +75,16 @@ class Launcher(Protocol):
 
     async def release(self, part: Part) -> None:
         """Free the worker, if there is one. Follows `start` and `adopt` however they ended."""
+        return
 
     async def release_leftovers(self, wanted: Collection[Part]) -> None:
         """At start-up: free the workers of an earlier coordinator, except those for `wanted`."""
+        return
 
     async def record_verdicts(self, verdicts: Sequence[NodeVerdict]) -> None:
         """A run has ended with these verdicts."""
+        return
 
     async def close(self) -> None:
         """The coordinator stops. Workers that its successor can adopt are left at work."""
+        return

@@ -112,13 +112,14 @@ class Chooser(Head):
 
 def configuration(params: Params) -> BertConfig:
     shape = SHAPES[params.model]
+    options: dict[str, Any] = _settings(params) | {"attn_implementation": ATTENTION}
     return BertConfig(
         vocab_size=shape.vocabulary,
         hidden_size=shape.width,
         intermediate_size=4 * shape.width,
         num_hidden_layers=shape.layers,
         num_attention_heads=shape.heads,
-        **_settings(params) | {"attn_implementation": ATTENTION},
+        **options,
     )
 
 

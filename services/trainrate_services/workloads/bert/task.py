@@ -35,8 +35,9 @@ class Vocabulary:
         if not self.pretrained:
             return learn_tokenizer(texts, self.size)
         tokenizer = load_tokenizer(self.pretrained)
-        self.special = tuple(tokenizer.token_to_id(name) for name in SPECIAL_TOKENS)
-        if None in self.special:
+        found = map(tokenizer.token_to_id, SPECIAL_TOKENS)
+        self.special = tuple(number for number in found if number is not None)
+        if len(self.special) < len(SPECIAL_TOKENS):
             names = ", ".join(SPECIAL_TOKENS)
             raise BadData(self.pretrained.folder, f"has no tokenizer with {names}. Use BERT's.")
         return tokenizer

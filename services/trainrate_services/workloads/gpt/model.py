@@ -49,7 +49,7 @@ class LanguageModel(nn.Module):
 
 def configuration(params: Params) -> Any:
     shape, kind = SHAPES[params.model], params.model.partition("_")[0]
-    options = _settings(kind, params) | {
+    options: dict[str, Any] = _settings(kind, params) | {
         "vocab_size": shape.vocabulary,
         "max_position_embeddings": shape.positions,
         "hidden_size": shape.width,
