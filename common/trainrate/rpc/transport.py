@@ -42,6 +42,10 @@ class UnknownRun(UsageError):
     """NOT_FOUND."""
 
 
+class Busy(UsageError):
+    """RESOURCE_EXHAUSTED: a limit is reached, and the same call may work later."""
+
+
 def open_channel(address: str) -> grpc.aio.Channel:
     return grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS, interceptors=client_interceptors())
 
@@ -79,6 +83,8 @@ async def as_status(context: RpcContext) -> AsyncIterator[None]:
         yield
     except UnknownRun as error:
         await context.abort(grpc.StatusCode.NOT_FOUND, str(error)[:_DETAIL_CHARACTERS])
+    except Busy as error:
+        await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(error)[:_DETAIL_CHARACTERS])
     except UsageError as error:
         await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:_DETAIL_CHARACTERS])
     except JobError as error:

@@ -35,6 +35,8 @@ async def calling(target: str) -> AsyncIterator["rpc.CoordinatorServiceAsyncStub
         match error.code():
             case grpc.StatusCode.INVALID_ARGUMENT | grpc.StatusCode.NOT_FOUND:
                 raise UsageError(error.details()) from None
+            case grpc.StatusCode.RESOURCE_EXHAUSTED:
+                raise UsageError(error.details()) from None
             case grpc.StatusCode.UNAUTHENTICATED:
                 raise UsageError(refusal_of_token(f"The coordinator at {target}")) from None
             case grpc.StatusCode.UNAVAILABLE | grpc.StatusCode.UNIMPLEMENTED:
