@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
+from trainrate.data.roots import check_within_roots
 from trainrate.errors import BadData
 
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
@@ -24,6 +25,7 @@ def is_litter(name: str) -> bool:
 
 def list_files(path: Path) -> list[Path]:
     """The file `path`, or every file below that folder, sorted and without litter."""
+    check_within_roots(path)
     try:
         return [path] if path.is_file() else _files_below(path)
     except OSError as error:
@@ -40,16 +42,20 @@ def _files_below(path: Path) -> list[Path]:
         if (real := os.path.realpath(folder)) in visited:  # a loop of symbolic links
             folders.clear()
             continue
+        check_within_roots(folder)
         visited.add(real)
         folders[:] = sorted(name for name in folders if not is_litter(name))
         files = (Path(folder, name) for name in sorted(names) if not is_litter(name))
-        found += filter(Path.is_file, files)
+        for file in filter(Path.is_file, files):
+            check_within_roots(file)
+            found.append(file)
     return found
 
 
 @contextmanager
 def open_bytes(path: Path, *, unpack: bool = True) -> Iterator[IO[bytes]]:
     """Open a file, through gzip if its content is gzipped."""
+    check_within_roots(path)
     try:
         with path.open("rb") as stream:
             gzipped = unpack and stream.peek(2).startswith(_GZIP_MAGIC)
@@ -60,10 +66,12 @@ def open_bytes(path: Path, *, unpack: bool = True) -> Iterator[IO[bytes]]:
         raise BadData(path, f"cannot be read: {error.strerror}.") from None
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int | None = None) -> str:
     """A file's text, in UTF-8 or, with a byte-order mark, UTF-16."""
     with open_bytes(path) as stream:
-        content = stream.read()
+        content = stream.read(most_bytes + 1 if most_bytes else -1)
+    if most_bytes and len(content) > most_bytes:
+        raise BadData(path, f"is over {most_bytes:,} bytes. Check that it is the file you mean.")
     utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = content.decode("utf-16" if utf16 else "utf-8-sig")

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from trainrate.data.files import read_text
+from trainrate.data.roots import allow_reading, check_within_roots
 from trainrate.errors import BadData
 
 _WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors", "diffusion_pytorch_model.safetensors")
@@ -30,6 +31,7 @@ class Pretrained:
             )
         tensors: dict[str, Tensor] = {}
         for file in files:
+            check_within_roots(file)
             try:
                 tensors |= load_file(file)
             except (SafetensorError, OSError) as error:
@@ -52,6 +54,8 @@ def find_pretrained(weights: Path | None, hub_model: str) -> Pretrained | None:
         raise BadData(folder, "has no config.json. Name a folder that save_pretrained wrote.")
     try:
         config = json.loads(read_text(file))
+    except RecursionError:
+        raise BadData(file, "is nested too deeply. Name another model.") from None
     except json.JSONDecodeError as error:
         raise BadData(file, f"is not JSON ({error.msg}). Fetch it again.", error.lineno) from None
     if not isinstance(config, dict) or config.get("quantization_config"):
@@ -60,8 +64,9 @@ def find_pretrained(weights: Path | None, hub_model: str) -> Pretrained | None:
 
 
 def _download(name: str) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
 
+    allow_reading(constants.HF_HUB_CACHE)
     try:
         return Path(snapshot_download(name, allow_patterns=_FETCHED))
     except (OSError, ValueError) as error:

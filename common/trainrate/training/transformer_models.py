@@ -1,5 +1,6 @@
 """What the workloads that take their models from transformers share."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.utils import logging
 
+from trainrate.data.roots import check_within_roots
 from trainrate.errors import BadData
 from trainrate.training.pretrained import Pretrained
 
@@ -18,6 +20,8 @@ from trainrate.training.pretrained import Pretrained
 #: model is, and a mask of four dimensions goes through as it is.
 ATTENTION = "sdpa_as_given"
 AttentionInterface.register(ATTENTION, sdpa_attention_forward)
+# Settings that name code or kernels on the hub, or another file of weights, which may be a pickle.
+_NAMES_CODE = re.compile(r"^_|_implementation|^auto_map$|^custom_pipelines$|^transformers_weights$")
 
 
 def model_type(pretrained: Pretrained, known: Mapping[str, Any]) -> Any:
@@ -37,10 +41,11 @@ def load_model(
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     stored = max(tensors.values(), key=torch.numel, default=torch.empty(0)).dtype
+    config = {key: value for key, value in pretrained.config.items() if not _NAMES_CODE.search(key)}
     try:
         model, report = model_class.from_pretrained(
             None,
-            config=model_class.config_class.from_dict(pretrained.config | changes),
+            config=model_class.config_class.from_dict(config | changes),
             state_dict=tensors,
             dtype=stored,
             attn_implementation=ATTENTION,
@@ -59,6 +64,7 @@ def load_model(
 
 def load_tokenizer(pretrained: Pretrained) -> Tokenizer:
     file = pretrained.folder / "tokenizer.json"
+    check_within_roots(file)
     try:
         tokenizer = Tokenizer.from_file(str(file))
     except Exception as error:  # the library raises nothing narrower

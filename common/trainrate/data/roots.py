@@ -1,0 +1,45 @@
+"""Keeps a served job's reading within its roots, wherever a link or a listed name leads."""
+
+import os
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+
+from trainrate.errors import BadData
+
+#: Each ends in a separator. With none, this process may read anything.
+_roots: list[str] = []
+# Asked for every image that a loader reads, so that only the last step of a path costs a call.
+_real_folder = lru_cache(maxsize=2**16)(os.path.realpath)
+
+
+def confine_reading(roots: Iterable[str | Path], scratch: str | Path) -> None:
+    """For the rest of this process. Without `roots` there is no bound."""
+    _roots[:] = map(_as_root, roots)
+    allow_reading(scratch)
+
+
+def allow_reading(folder: str | Path) -> None:
+    """Add a folder that the job filled itself."""
+    if _roots:
+        _roots.append(_as_root(folder))
+
+
+def check_within_roots(path: str | Path) -> None:
+    if not _roots:
+        return
+    folder, name = os.path.split(path)
+    if name == ".." or os.path.islink(path):  # noqa: PTH114
+        real = os.path.realpath(path)
+    else:
+        real = f"{_real_folder(folder).rstrip(os.sep)}{os.sep}{name}"
+    if not f"{real}{os.sep}".startswith(tuple(_roots)):
+        raise BadData(
+            path,
+            f"leads outside the data root {Path(_roots[0])}. "
+            "Put the file itself there, or serve with a --data-root that holds both.",
+        )
+
+
+def _as_root(folder: str | Path) -> str:
+    return os.path.realpath(folder).rstrip(os.sep) + os.sep
