@@ -11,8 +11,10 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 from google.protobuf.struct_pb2 import Struct
 
+from trainrate.data.files import read_text
 from trainrate.efficiency import add_peaks
-from trainrate.errors import UsageError
+from trainrate.errors import BadData, UsageError
+from trainrate.run_json import LARGEST_FILE, MALFORMED, parse_document, to_run
 from trainrate.telemetry.findings import join_telemetry
 from trainrate.timing.repeats import across_repeats
 from trainrate.v1.event_pb2 import RunSummary
@@ -122,16 +124,22 @@ def _tidy(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def check_format(version: object, name: object) -> None:
+    if isinstance(version, int | float) and version > FORMAT_VERSION:
+        raise UsageError(
+            f"{name} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade trainrate to read it."
+        )
+
+
 def read_run(path: Path) -> Run:
     try:
-        document = json.loads(path.read_bytes())
-        version = document["format_version"]
-        if version > FORMAT_VERSION:
-            raise UsageError(f"{path} has format version {version}. Upgrade trainrate to read it.")
-        return json_format.ParseDict(document, Run(), ignore_unknown_fields=True)
+        document = parse_document(read_text(path, LARGEST_FILE), path)
+        check_format(document["format_version"], path)
+        return to_run(document)
     except UsageError:
         raise
-    except OSError as error:
-        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
-    except (ValueError, KeyError, TypeError, json_format.ParseError) as error:
-        raise UsageError(f"{path} is not a result file of trainrate: {error}") from None
+    except BadData as error:
+        raise UsageError(str(error)) from None
+    except MALFORMED as error:
+        raise UsageError(f"{path} is not a result file of trainrate: {str(error)[:200]}") from None

@@ -9,18 +9,34 @@ from google.protobuf import json_format
 from google.protobuf.struct_pb2 import Struct
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from trainrate.errors import UsageError
 from trainrate.v1.result_pb2 import Result, Run
 
+LARGEST_FILE = 2 * 2**30
+#: A file of real results that is as large as it may be has half as many.
+MOST_OBJECTS = 25_000_000
+#: What a document of another shape raises, in these functions or in any reader's.
+MALFORMED = (
+    *(json_format.ParseError, ValueError, LookupError, TypeError, AttributeError),
+    *(ArithmeticError, RecursionError),
+)
 _EPOCH, _SECOND = datetime.fromtimestamp(0, UTC), timedelta(seconds=1)
 
 
-def parse_document(text: str | bytes) -> Any:
+def check_objects(text: str, name: object) -> None:
+    """Before parsing, since `{}` takes thirty times as much memory as it does text."""
+    if len(text) > MOST_OBJECTS and text.count("{") + text.count("[") > MOST_OBJECTS:
+        raise UsageError(f"{name} holds over {MOST_OBJECTS:,} JSON objects and lists. Split it.")
+
+
+def parse_document(text: str, name: object = "The run") -> Any:
     """As `json.loads`, but each result becomes its message at once, which takes far less memory."""
+    check_objects(text, name)
     return json.loads(text, object_hook=_result_or_same)
 
 
 def to_run(document: dict[str, Any]) -> Run:
-    """Uses up a document from `parse_document`. Raises `ParseError` if it is no run."""
+    """Uses up a document from `parse_document`. Raises one of `MALFORMED` if it is no run."""
     results = document.get("results")
     if not isinstance(results, list) or not all(isinstance(item, Result) for item in results):
         # Written by hand, or damaged: the general parser reads it or says where it is wrong.

@@ -174,7 +174,7 @@ def test_a_plain_tar_that_is_cut_between_files_is_never_complete(tmp_path):
     assert read_source(tmp_path / "cut.tar").missing == ["cut.tar"]
 
 
-@pytest.mark.parametrize("limit", ["FILE_LIMIT", "ARCHIVE_LIMIT"])
+@pytest.mark.parametrize("limit", ["LARGEST_FILE", "ARCHIVE_LIMIT"])
 def test_size_limits(tmp_path, monkeypatch, limit):
     archive = shutil.make_archive(tmp_path / "x", "zip", save(tmp_path / "run", [result("a", 1)]))
     monkeypatch.setattr(files, limit, 1000)

@@ -1,32 +1,32 @@
 """Reads results of trainrate, milarun and milabench, which it tells apart by content."""
 
+import os
 import re
 from collections import Counter
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from google.protobuf.json_format import ParseError
-
 from trainrate.analysis.readers import milabench, milarun
+from trainrate.analysis.readers.figures import check_figures
 from trainrate.analysis.readers.files import json_texts, note_damage
-from trainrate.analysis.readers.imported import is_positive
+from trainrate.analysis.readers.masking import mask_failures
 from trainrate.analysis.readers.milabench_events import is_events
 from trainrate.analysis.source import Recorded, Source
 from trainrate.errors import UsageError
-from trainrate.results import FORMAT_VERSION, fail
-from trainrate.run_json import parse_document, to_run
+from trainrate.results import FORMAT_VERSION, check_format
+from trainrate.run_json import MALFORMED, parse_document, to_run
 from trainrate.timing.repeats import across_repeats
-from trainrate.v1.result_pb2 import Failure, Run, State
+from trainrate.v1.result_pb2 import Run, State
 
 __all__ = ["Recorded", "Source", "read_source"]
 
+MOST_RESULTS = 1_000_000
 _LOOKS_LIKE_RESULTS = re.compile(r'"(format_version|job_id|failures|event)"')
-_MALFORMED = (ValueError, KeyError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 def read_source(path: Path) -> Source:
     """Every result in a file, an archive or a folder, however deep, as one run."""
-    if not path.exists():
+    if not os.access(path, os.F_OK):
         raise UsageError(f"{path} does not exist. For a run on a coordinator, add --target.")
     source = Source(_label(path))
     seen: dict[int, PurePosixPath] = {}
@@ -38,12 +38,13 @@ def read_source(path: Path) -> Source:
             _add_file(text, name, source)
         except UsageError:
             raise
-        except (ParseError, *_MALFORMED) as error:
+        except MALFORMED as error:
             if name.name == "run.json" or _LOOKS_LIKE_RESULTS.search(text[:2000]):
-                problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-                note_damage(source, name, problem[:200])
+                note_damage(source, name, _problem(error))
             else:
                 source.notes.append(f"{name} is not a result file, and was left out.")
+        if len(source.run.results) > MOST_RESULTS:
+            raise UsageError(f"{path} holds over {MOST_RESULTS:,} results. Name a part of it.")
     if not source.run.results:
         raise UsageError(
             " ".join(
@@ -54,6 +55,13 @@ def read_source(path: Path) -> Source:
     milarun.add_scaling_efficiency(source)
     _settle(source.run)
     return source
+
+
+def _problem(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    text = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+    return text[:200].encode(errors="replace").decode()
 
 
 def _label(path: Path) -> str:
@@ -67,7 +75,10 @@ def _add_file(text: str, name: PurePosixPath, source: Source) -> None:
     if is_events(text):
         milabench.add_events(text, name, source)
         return
-    document = parse_document(text)
+    document = parse_document(text, name)
+    # A later format may have other keys.
+    if name.name == "run.json" or document.keys() & {"results", "run_id"}:
+        check_format(document.get("format_version"), name)
     if {"format_version", "results"} <= document.keys():
         _add_run(document, name, source)
     elif milarun.is_job(document):
@@ -81,9 +92,8 @@ def _add_file(text: str, name: PurePosixPath, source: Source) -> None:
 
 
 def _add_run(document: dict[str, Any], name: PurePosixPath, source: Source) -> None:
-    if (version := document["format_version"]) > FORMAT_VERSION:
-        raise UsageError(f"{name} has format version {version}. Upgrade trainrate to read it.")
     run = to_run(document)
+    check_format(run.format_version, name)  # protobuf also takes a number in quotes
     if source.run.results:
         source.run.MergeFrom(run)
         source.run.run_id = ""
@@ -99,10 +109,8 @@ def _settle(run: Run) -> None:
         place = result.name, result.node, result.device
         result.repeat = max(result.repeat, repeats[place])
         repeats[place] = result.repeat + 1
-        if result.state != State.STATE_SUCCEEDED:
-            result.ClearField("rate")
-        elif not is_positive(result.rate.value):
-            fail(result, Failure(cause="lost", message="Its file holds no usable rate."))
+        check_figures(result)
+    mask_failures(run)
     # A summary's repeats are known only from it; the others may now span several files.
     found = {(entry.name, entry.node, entry.device): entry for entry in run.repeats}
     found |= {(e.name, e.node, e.device): e for e in across_repeats(run.results)}

@@ -1,23 +1,22 @@
 """How much each workload counts in a score."""
 
-import json
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from trainrate.analysis.readers.milarun import without_suite
 from trainrate.analysis.rows import Row
-from trainrate.data.files import read_text
+from trainrate.documents import read_document
 from trainrate.errors import UsageError
+from trainrate.spec.bounds import LARGEST_NUMBER
 
 
 def read_weights(path: Path) -> dict[str, float]:
     """`{name: 2}`, `{name: {weight: 2}}` as milarun and milabench write it, or a suite."""
-    document = _parse(path)
+    document = read_document(path)
     if isinstance(document, dict) and isinstance(entries := document.get("workloads"), list):
         entries = [entry if isinstance(entry, dict) else {"workload": entry} for entry in entries]
-        document = {e.get("name") or e.get("workload"): e.get("weight", 1) for e in entries}
+        document = {str(e.get("name") or e.get("workload")): e.get("weight", 1) for e in entries}
     if not isinstance(document, dict):
         raise UsageError(f'{path} holds no weights. Write such as {{"vae": 2, "gpt": 1}}.')
     weights = {}
@@ -27,25 +26,14 @@ def read_weights(path: Path) -> dict[str, float]:
         weight: Any = entry
         if isinstance(entry, dict):
             weight = entry.get("weight") if entry.get("enabled", True) else 0
-        if type(weight) not in (int, float) or not 0 <= weight < math.inf:
-            raise UsageError(f"{path}: the weight of {name!r} must be a number from 0 up.")
+        if type(weight) not in (int, float) or not 0 <= weight <= LARGEST_NUMBER:
+            raise UsageError(
+                f"{path}: the weight of {name!r} must be a number from 0 to {LARGEST_NUMBER}."
+            )
         weights[str(name)] = float(weight)
     if not any(weights.values()):
         raise UsageError(f"{path} gives no workload a weight above 0.")
     return weights
-
-
-def _parse(path: Path) -> Any:
-    text = read_text(path)
-    try:
-        return json.loads(text)
-    except ValueError:
-        import yaml
-
-        try:
-            return yaml.safe_load(text)
-        except (yaml.YAMLError, ValueError) as error:
-            raise UsageError(f"{path} is neither JSON nor YAML: {error}") from None
 
 
 def assign_weights(rows: Sequence[Row], given: Mapping[str, float] | None) -> dict[str, float]:

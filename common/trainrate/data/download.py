@@ -31,6 +31,8 @@ RECEIPT = ".trainrate-fetched"
 #: Seconds before each new try. The count starts again whenever a try gains bytes.
 PAUSES = (1, 4)
 TIMEOUT = 60
+#: Three times the largest file in the catalogue, so that a wrong mirror cannot fill a large disk.
+LARGEST_FILE = 64 * 2**30
 _BLOCK_BYTES = 2**20
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 
@@ -152,6 +154,10 @@ def _transfer(url: str, file: Path, progress: Progress) -> None:
                 raise _failure(url, "the server sent another part than the one asked for")
         total = None if response.length is None else position + response.length
         while block := _read(response):
+            if max(total or 0, position + len(block)) > LARGEST_FILE:
+                raise FetchError(
+                    f"{url} is over {LARGEST_FILE:,} bytes. Name another source with --mirror."
+                )
             stream.write(block[max(0, held - position) :])
             position += len(block)
             progress(f"Downloading {file.name}", position, total)

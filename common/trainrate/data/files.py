@@ -7,11 +7,11 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, cast
 
 from trainrate.data.roots import check_within_roots
-from trainrate.errors import BadData
+from trainrate.errors import BadData, UsageError
 
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -69,9 +69,7 @@ def open_bytes(path: Path, *, unpack: bool = True) -> Iterator[IO[bytes]]:
 def read_text(path: Path, most_bytes: int | None = None) -> str:
     """A file's text, in UTF-8 or, with a byte-order mark, UTF-16."""
     with open_bytes(path) as stream:
-        content = stream.read(most_bytes + 1 if most_bytes else -1)
-    if most_bytes and len(content) > most_bytes:
-        raise BadData(path, f"is over {most_bytes:,} bytes. Check that it is the file you mean.")
+        content = stream.read() if most_bytes is None else read_at_most(stream, most_bytes, path)
     utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = content.decode("utf-16" if utf16 else "utf-8-sig")
@@ -82,6 +80,16 @@ def read_text(path: Path, most_bytes: int | None = None) -> str:
         line = _last_line(text[: text.index("\0")])
         raise BadData(path, "is not a text file. Save it as UTF-8.", line)
     return text
+
+
+def read_at_most(stream: IO[bytes], most: int, path: PurePath, head: bytes = b"") -> bytearray:
+    """In blocks, since the size of a packed file says nothing of its content."""
+    content = bytearray(head)
+    while len(content) <= most and (block := stream.read(2**20)):
+        content += block
+    if len(content) > most:
+        raise UsageError(f"{path} is over {most:,} bytes. Split it, or name another file.")
+    return content
 
 
 def _last_line(text: str) -> int:

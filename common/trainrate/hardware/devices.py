@@ -17,6 +17,7 @@ from trainrate.v1.result_pb2 import Device
 
 _KINDS = ("cpu", "cuda", "mps", "xpu")
 _PROBE_SECONDS = 180
+MOST_DEVICES = 1024
 # NVIDIA, Jetson, AMD, Intel, and any GPU under WSL.
 _DRIVER_FILES = ("dev/nvidia*", "dev/nvgpu", "dev/kfd", "dev/dri", "dev/dxg")
 
@@ -28,6 +29,8 @@ def kind_of(name: str) -> str:
 def parse_devices(names: Sequence[str]) -> list[str]:
     """Check the spelling of names, each of which may be a comma-separated list."""
     parsed = [part.strip().lower() for name in names for part in name.split(",")]
+    if len(parsed) > MOST_DEVICES:
+        raise UsageError(f"{len(parsed):,} devices are named. Name {MOST_DEVICES:,} at most.")
     for name in parsed:
         if kind_of(name) not in _KINDS:
             raise unknown_name("kind of device", kind_of(name), _KINDS)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from trainrate.errors import UsageError, unknown_name
+from trainrate.spec.bounds import LARGEST_NUMBER, MOST_NUMBERS, brief, check_text
 
 T = TypeVar("T")
 
@@ -69,19 +70,18 @@ class Field:
 
     def parse(self, value: object) -> Any:
         """The typed value for a JSON value or for its spelling as text."""
+        if isinstance(value, str):
+            check_text(self.name, value)
         try:
             parsed = self._convert(value)
         except UsageError:
             raise
         except (ValueError, TypeError, KeyError, OverflowError):
             raise UsageError(
-                f"{self.name} must be {_EXPECTED[self.kind]}, not {value!r}."
+                f"{self.name} must be {_EXPECTED[self.kind]}, not {brief(value)}."
             ) from None
-        for number in parsed if self.kind == "ints" else (parsed,):
-            if self.min is not None and number < self.min:
-                raise UsageError(f"{self.name} must be at least {self.min:g}, not {number:g}.")
-            if self.max is not None and number > self.max:
-                raise UsageError(f"{self.name} must be at most {self.max:g}, not {number:g}.")
+        if self.kind in ("int", "float", "ints"):
+            self._check_range(parsed if self.kind == "ints" else (parsed,))
         return parsed
 
     def applies(self, values: Mapping[str, object]) -> bool:
@@ -93,6 +93,17 @@ class Field:
             f"{name} is {' or '.join(map(_in_words, allowed))}"
             for name, allowed in self.when.items()
         )
+
+    def _check_range(self, numbers: tuple[float, ...]) -> None:
+        if len(numbers) > MOST_NUMBERS:
+            raise UsageError(f"{self.name} takes {MOST_NUMBERS} numbers at most.")
+        low = -LARGEST_NUMBER if self.min is None else self.min
+        high = LARGEST_NUMBER if self.max is None else self.max
+        for number in numbers:
+            if number < low:
+                raise UsageError(f"{self.name} must be at least {low:.12g}, not {number:.12g}.")
+            if number > high:
+                raise UsageError(f"{self.name} must be at most {high:.12g}, not {number:.12g}.")
 
     def _convert(self, value: object) -> Any:
         match self.kind, value:

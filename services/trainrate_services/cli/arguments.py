@@ -1,11 +1,13 @@
 """Reads what `trainrate run` was given besides its own options."""
 
 import itertools
+import os
 import re
 from pathlib import Path
 
 from trainrate.errors import UsageError
 from trainrate.results import read_run
+from trainrate.spec.bounds import check_text
 from trainrate.spec.workload import Workload
 from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
 from trainrate.v1.result_pb2 import State
@@ -18,6 +20,8 @@ _FLAG = re.compile(r"--?[A-Za-z]")
 
 def split_words(words: list[str]) -> tuple[list[str], dict[str, str | bool]]:
     """The workloads, then `--name value`, `--name=value` and `--switch` as parameters."""
+    for word in words:
+        check_text("An argument", word)
     workloads = list(itertools.takewhile(lambda word: not _FLAG.match(word), words))
     params: dict[str, str | bool] = {}
     waiting = None
@@ -69,12 +73,17 @@ def complete_request(
         request.ClearField("workloads")
         request.custom_suite.CopyFrom(earlier.suite)
         request.keep.extend(r for r in earlier.results if r.state == State.STATE_SUCCEEDED)
-    elif suite and suite not in suite_names() and (Path(suite).exists() or set(suite) & {"/", "."}):
+    elif (
+        suite
+        and suite not in suite_names()
+        and (set(suite) & {"/", "."} or os.access(suite, os.F_OK))
+    ):
         custom, notices = read_suite(Path(suite))
         for entry in custom.workloads:
             entry.workload = name_of(entry.workload, Path(suite).parent)
         request.custom_suite.CopyFrom(custom)
     else:
+        check_text("--suite", suite)
         request.suite = suite
     if request.options.HasField("data") and not request.options.data:
         raise UsageError("--data is empty. Name a dataset, or leave it out for synthetic data.")

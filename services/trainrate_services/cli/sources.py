@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from trainrate.analysis.readers.masking import mask_failures
 from trainrate.analysis.sources import Source, read_source
+from trainrate.results import check_format
 
 
 def load_sources(words: Sequence[str], target: str) -> list[Source]:
@@ -32,4 +34,7 @@ def _fetch(run_id: str, target: str) -> Source:
             request = CoordinatorServiceStatusRequest(run_id=run_id, with_windows=True)
             return Source(run_id, (await stub.Status(request, timeout=CALL_SECONDS)).run)
 
-    return asyncio.run(ask())
+    source = asyncio.run(ask())
+    check_format(source.run.format_version, f"Run {run_id}")
+    mask_failures(source.run)
+    return source

@@ -1,7 +1,6 @@
 """Boils a request down to one suite, in which every entry carries all of its own settings."""
 
 import asyncio
-import math
 import typing
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,6 +10,7 @@ from google.protobuf import json_format
 from trainrate.errors import JobError, UsageError, unknown_name
 from trainrate.old_names import OLD_NAMES
 from trainrate.results import struct_values, to_struct
+from trainrate.spec.bounds import LARGEST_NUMBER, brief, check_request
 from trainrate.spec.spec import Placement
 from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
 from trainrate.v1.request_pb2 import Options, Suite, SuiteEntry
@@ -20,6 +20,7 @@ from trainrate_services.suites import DEFAULT_SUITE, builtin_suite, milarun
 from trainrate_services.workloads import workload_names
 
 MOST_REPEATS = 1000
+MOST_ENTRIES = 1000
 # Two ways to say when a job stops, which exclude each other.
 _FIXED_STOP = ("duration", "max_count")
 _ADAPTIVE_STOP = ("min_duration", "max_duration")
@@ -50,6 +51,7 @@ async def as_suite(
     request: CoordinatorServiceRunRequest, launcher: Launcher
 ) -> tuple[Suite, Nodes, list[str]]:
     """The suite, its nodes, and notices about what was translated or left out."""
+    check_request(request, skip="keep")
     suite = _base_suite(request)
     nodes = await launcher.select(suite.nodes)
     if not nodes:
@@ -94,6 +96,8 @@ def _base_suite(request: CoordinatorServiceRunRequest) -> Suite:
         suite = builtin_suite(request.suite or DEFAULT_SUITE)
     if not suite.workloads:
         raise UsageError("The suite holds no workload.")
+    if (count := len(suite.workloads)) > MOST_ENTRIES:
+        raise UsageError(f"The suite holds {count:,} entries. Give {MOST_ENTRIES:,} at most.")
     suite.devices[:] = request.devices or list(suite.devices)
     suite.nodes[:] = request.nodes or list(suite.nodes)
     if request.HasField("repeat") or not suite.HasField("repeat"):
@@ -167,8 +171,10 @@ class _Settings:
         if entry.placement and entry.placement not in typing.get_args(Placement):
             raise unknown_name("placement", entry.placement, typing.get_args(Placement))
         entry.weight = entry.weight if entry.HasField("weight") else 1
-        if not 0 <= entry.weight < math.inf:
-            raise UsageError(f"{entry.name}: weight must be 0 or more, not {entry.weight:g}.")
+        if not 0 <= entry.weight <= LARGEST_NUMBER:
+            raise UsageError(
+                f"{entry.name}: weight must be from 0 to {LARGEST_NUMBER}, not {entry.weight:g}."
+            )
         return unknown
 
     def _take(self, given: Mapping[str, Any], options: Options) -> list[str]:
@@ -214,4 +220,4 @@ def _set_option(options: Options, name: str, value: Any) -> None:
     try:
         json_format.ParseDict({name: value}, options)
     except json_format.ParseError:
-        raise UsageError(f"{value!r} is not a valid {name}.") from None
+        raise UsageError(f"{brief(value)} is not a valid {name}.") from None

@@ -1,15 +1,13 @@
 """Suites: the built-in ones in this folder, users' YAML files, and the 2020 suite's profiles."""
 
-import json
 from pathlib import Path
-from typing import Any
 
-import yaml
 from google.protobuf import json_format
 from google.protobuf.descriptor import Descriptor
 
-from trainrate.data.files import read_text
-from trainrate.errors import BadData, UsageError, unknown_name
+from trainrate.documents import read_document
+from trainrate.errors import UsageError, unknown_name
+from trainrate.spec.bounds import brief
 from trainrate.v1.request_pb2 import Suite, SuiteEntry
 from trainrate_services.suites import milarun
 from trainrate_services.workloads import builtin_workload, workload_names
@@ -38,7 +36,7 @@ def _entry_in_all(workload: str) -> SuiteEntry:
 
 def read_suite(path: Path) -> tuple[Suite, list[str]]:
     """A suite file or a milarun profile, told apart by content, with any notices."""
-    document, notices = _read_document(path), list[str]()
+    document, notices = read_document(path), list[str]()
     try:
         if milarun.is_profile(document):
             weights = {entry.name: entry.weight for entry in builtin_suite("classic").workloads}
@@ -51,29 +49,14 @@ def read_suite(path: Path) -> tuple[Suite, list[str]]:
         ]
         _check_keys(document, Suite.DESCRIPTOR)
         return json_format.ParseDict(document, Suite()), notices
-    except (UsageError, json_format.ParseError, TypeError, OverflowError) as error:
+    except (ValueError, json_format.ParseError, TypeError, OverflowError) as error:
         raise UsageError(f"{path}: {error}") from None
-
-
-def _read_document(path: Path) -> Any:
-    try:
-        text = read_text(path)
-        try:
-            return json.loads(text)  # YAML refuses the tabs that JSON allows
-        except ValueError:
-            return yaml.safe_load(text)
-    except (BadData, ValueError, RecursionError) as error:
-        raise UsageError(str(error) if isinstance(error, BadData) else f"{path}: {error}") from None
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}" if mark else path
-        raise UsageError(f"{place}: not YAML: {getattr(error, 'problem', error)}.") from None
 
 
 def _check_keys(value: object, message: Descriptor) -> None:
     """Find a mistyped key before protobuf does, which would list every field instead."""
     if not isinstance(value, dict):
-        raise UsageError(f"Expected keys and values, not {value!r}.")
+        raise UsageError(f"Expected keys and values, not {brief(value)}.")
     for key, item in value.items():
         if (field := message.fields_by_name.get(key)) is None:
             raise unknown_name("key", str(key), message.fields_by_name)

@@ -11,6 +11,9 @@ SET_UP_ALLOWANCE = 1800.0
 _LIMITS = {field.name for field in fields(Limits)}
 # A shorter window would measure the reporting rather than the training.
 _SHORTEST_WINDOW = 0.01
+LONGEST_SECONDS = 365 * 24 * 3600
+# `matmul` counts operations.
+LARGEST_COUNT = 1e24
 
 
 def resolve_options(given: Options) -> Options:
@@ -20,6 +23,9 @@ def resolve_options(given: Options) -> Options:
             if too_low or not math.isfinite(value):
                 lowest = "0 or more" if field.name == "warmup" else "above 0"
                 raise UsageError(f"{field.name} must be a number {lowest}, not {value:g}.")
+            most = LARGEST_COUNT if field.name == "max_count" else LONGEST_SECONDS
+            if value > most and field.name != "tolerance":
+                raise UsageError(f"{field.name} must be at most {most:,.9g}, not {value:g}.")
     options = Options(
         sample_duration=Limits.sample_duration,
         warmup=Limits.warmup,

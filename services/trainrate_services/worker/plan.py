@@ -1,6 +1,7 @@
 """Turns a request into the processes to start, or refuses it."""
 
 import os
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from trainrate.errors import UsageError
 from trainrate.hardware.cores import physical_cores, share_cores
 from trainrate.hardware.cpu import allowed_cores, thread_count
 from trainrate.hardware.devices import (
+    MOST_DEVICES,
     DeviceProbe,
     choose_devices,
     cpu_set_count,
@@ -18,6 +20,7 @@ from trainrate.hardware.devices import (
 )
 from trainrate.job import Job
 from trainrate.results import struct_values, to_struct
+from trainrate.spec.bounds import check_request
 from trainrate.spec.describe import describe
 from trainrate.spec.spec import all_fields, ineffective, resolve
 from trainrate.spec.workload import Workload
@@ -28,6 +31,8 @@ from trainrate.v1.workload_pb2 import (
     WorkloadServiceRunRequest,
 )
 from trainrate_services.worker.options import resolve_options, timer_limits
+
+LARGEST_TEAM = 65_536
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class Planner:
     node: str
     probe: DeviceProbe
     state: Path
-    #: If set, every path in a request must lie within it or within `state`.
+    #: If set, every path in a request must lie within it, or among the files of earlier jobs.
     data_root: Path | None = None
     #: The job will run on another machine, whose files and cores cannot be checked from here.
     elsewhere: bool = False
@@ -68,6 +73,11 @@ class Planner:
         return response
 
     async def plan(self, request: WorkloadServiceRunRequest) -> Plan:
+        check_request(request)
+        if request.cpu_sets > MOST_DEVICES:
+            raise UsageError(
+                f"cpu:{request.cpu_sets - 1} is past the last, cpu:{MOST_DEVICES - 1}."
+            )
         workload, spec = self.workload, self.workload.spec
         node = request.node or self.node
         options = resolve_options(request.options)
@@ -134,6 +144,11 @@ class Planner:
             notices.append("It trains no model, so it saves no checkpoint.")
         return Plan(results, jobs, notices)
 
+    @property
+    def _roots(self) -> list[Path]:
+        roots = (self.data_root, self.state / "files") if self.data_root else ()
+        return [Path(os.path.realpath(root)) for root in roots]
+
     def _locate_paths(self, params: dict[str, Any]) -> dict[str, Any]:
         fields = all_fields(self.workload.spec)
         return {
@@ -145,12 +160,17 @@ class Planner:
         if "\0" in text:
             raise UsageError(f"{name} must be a path, not {text!r}.")
         path = Path(os.path.realpath((self.data_root or Path()) / text))
-        if self.data_root and not any(
-            path.is_relative_to(root.resolve()) for root in (self.data_root, self.state)
-        ):
-            raise UsageError(f"{name} {text!r} lies outside the data root {self.data_root}.")
+        if self.data_root and not any(map(path.is_relative_to, self._roots)):
+            raise UsageError(
+                f"{name} {text!r} lies outside the data root {self.data_root}. "
+                "Put it there, or serve with a --data-root that holds it."
+            )
         if not self.elsewhere and not os.access(path, os.R_OK):
-            remedy = f" Paths are relative to {self.data_root} there." if self.data_root else ""
+            remedy = (
+                f" Paths are relative to its --data-root, {self.data_root}."
+                if self.data_root
+                else ""
+            )
             raise UsageError(
                 f"{name} {str(path)!r} does not exist on {self.node}, or may not be read.{remedy}"
             )
@@ -186,6 +206,11 @@ def _form_team(
 ) -> list[Job]:
     team = request.team
     size = team.size or len(jobs)
+    if size > LARGEST_TEAM:
+        raise UsageError(f"team.size must be at most {LARGEST_TEAM:,}, not {size:,}.")
+    address = re.fullmatch(r"[^\0]+:([0-9]{1,5})", team.rendezvous)
+    if team.rendezvous and not (address and int(address[1]) < 2**16):
+        raise UsageError(f"team.rendezvous must be HOST:PORT, not {team.rendezvous!r}.")
     if team.first_rank + len(jobs) > size:
         raise UsageError(
             f"{len(jobs)} devices from rank {team.first_rank} exceed a team of {size}."

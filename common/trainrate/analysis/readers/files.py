@@ -1,5 +1,6 @@
 """Walks a file, a folder or an archive. An archive is read in memory, and never unpacked."""
 
+import itertools
 import json
 import lzma
 import tarfile
@@ -10,11 +11,12 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from trainrate.analysis.source import Source
-from trainrate.data.files import is_litter, list_files, open_bytes
+from trainrate.data.files import is_litter, list_files, open_bytes, read_at_most
 from trainrate.errors import BadData, UsageError
+from trainrate.run_json import LARGEST_FILE
 
-FILE_LIMIT = 2 * 2**30
 ARCHIVE_LIMIT = 16 * 2**30
+MOST_FILES = 200_000
 _HEAD_BYTES = 512
 # What the tools write beside their results.
 _COMPANIONS = ("windows.csv", ".stdout", ".stderr", ".safetensors")
@@ -26,16 +28,24 @@ _DAMAGE = (
 
 def json_texts(path: Path, source: Source) -> Iterator[tuple[PurePosixPath, str]]:
     """The name and text of each file that starts like JSON. The others go into the notes."""
+    numbers = itertools.count(1)
     for file in list_files(path):
-        name = PurePosixPath(file.name if file == path else file.relative_to(path))
+        name = PurePosixPath(_as_text(file.name if file == path else file.relative_to(path)))
         try:
             for member, stream in _members(file, name):
+                if next(numbers) > MOST_FILES:
+                    raise UsageError(f"{path} holds over {MOST_FILES:,} files. Name a part of it.")
                 if _is_companion(member):
                     continue
                 head = stream.read(_HEAD_BYTES)
                 encoding = json.detect_encoding(head)
                 if head.decode(encoding, "replace").lstrip().startswith("{"):
-                    yield member, _read_rest(member, head, stream).decode(encoding, "replace")
+                    yield (
+                        member,
+                        read_at_most(stream, LARGEST_FILE, member, head).decode(
+                            encoding, "replace"
+                        ),
+                    )
                 elif member.suffix == ".data" or member.name == "run.json":
                     note_damage(source, member, "it is empty or not JSON")
                 else:
@@ -54,15 +64,6 @@ def _is_companion(name: PurePosixPath) -> bool:
     return hidden or name.name.endswith(_COMPANIONS) or name.name.startswith("events.out.tfevents")
 
 
-def _read_rest(name: PurePosixPath, head: bytes, stream: IO[bytes]) -> bytearray:
-    content = bytearray(head)
-    while block := stream.read(2**20):
-        content += block
-        if len(content) > FILE_LIMIT:
-            raise UsageError(f"{name} is over {FILE_LIMIT:,} bytes. Save a run for each node.")
-    return content
-
-
 def _members(file: Path, name: PurePosixPath) -> Iterator[tuple[PurePosixPath, IO[bytes]]]:
     with open_bytes(file, unpack=False) as stream:
         start = stream.read(4)
@@ -79,7 +80,12 @@ def _members(file: Path, name: PurePosixPath) -> Iterator[tuple[PurePosixPath, I
     for member, size, stream in entries:
         if (total := total + size) > ARCHIVE_LIMIT:
             raise UsageError(f"{file} holds over {ARCHIVE_LIMIT:,} bytes. Unpack it first.")
-        yield name / member.lstrip("/").encode(errors="replace").decode(), stream
+        yield name / _as_text(member.lstrip("/")), stream
+
+
+def _as_text(name: object) -> str:
+    """A file's name may hold bytes that are no text."""
+    return str(name).encode(errors="replace").decode()
 
 
 def _zip_entries(file: Path) -> Iterator[tuple[str, int, IO[bytes]]]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from trainrate.analysis.readers.masking import mask
 from trainrate.failures import OUT_OF_MEMORY
 from trainrate.timing.estimate import Estimate
 from trainrate.v1.result_pb2 import Failure, Result, State
@@ -42,7 +43,7 @@ def parameters(words: Iterable[object]) -> dict[str, Any]:
         if alias in found and "batch_size" not in found:
             found["batch_size"] = found.pop(alias)
     return {
-        name: value
+        name: mask(value) if isinstance(value, str) else value
         for name, value in found.items()
         if not _NOT_WORK.search(name) and not re.search(r"(^|=)/", str(value))
     }
@@ -83,5 +84,10 @@ def failure_in(output: Sequence[str], otherwise: Failure) -> Failure:
     if found := next(shown, None):
         cause, lines = found[0], lines[: found[1] + 1]
         message = re.sub(r"^\[rank\d+\]: ", "", lines[-1])
-    log = "\n".join(line[:_LINE_LENGTH] for line in lines[-_LOG_LINES:])
-    return Failure(cause=cause, message=message.strip()[:_LINE_LENGTH], log=log)
+    log = "\n".join(_excerpt(line) for line in lines[-_LOG_LINES:])
+    return Failure(cause=cause, message=_excerpt(message.strip()), log=log)
+
+
+def _excerpt(line: str) -> str:
+    """Masked first, since half of a token no longer looks like one."""
+    return mask(line[: 2 * _LINE_LENGTH])[:_LINE_LENGTH]

@@ -13,9 +13,11 @@ from trainrate.analysis.readers.imported import (
     parameters,
     succeed,
 )
+from trainrate.analysis.readers.masking import mask
 from trainrate.analysis.readers.milabench_events import Job, parse_events
 from trainrate.analysis.source import Recorded, Source
 from trainrate.results import fail
+from trainrate.run_json import check_objects
 from trainrate.v1.result_pb2 import Failure, Result
 
 ORIGIN = "milabench"
@@ -26,12 +28,13 @@ _AT_WORK = 0.5
 
 
 def add_events(text: str, name: PurePosixPath, source: Source) -> None:
+    check_objects(text, name)
     file = parse_events(text)
     if broken := file.broken_lines:
         more = f" and {len(broken) - 1} more" if broken[1:] else ""
         source.notes.append(f"{name}, line {broken[0]}{more}: cut off or damaged, and left out.")
     if not file.jobs:
-        source.notes.append(f"{name} holds no job. {' '.join(file.messages[:1])}".strip())
+        source.notes.append(f"{name} holds no job. {mask(' '.join(file.messages[:1]))}".strip())
         source.missing.append(name.name.removesuffix(".data"))
     elif all(job.is_chore for job in file.jobs):
         source.notes.append(f"{name} is a log of setting up, and was left out.")

@@ -26,7 +26,7 @@ class Params:
     )
     batch_size: int = param(128, "Clips per step on each device", min=2)
     lr: float = param(1e-3, "Step size of RMSprop or Adam", min=0)
-    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0)
+    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0, max=1024)
     sample_rate: int = param(16_000, "Recordings are resampled to this, in hertz", min=4000)
     crop_seconds: float = param(0.2, "Length of a crop of samples", min=0.05, when=WAVEFORM)
     filters: int = param(

@@ -17,7 +17,7 @@ from trainrate.spec import Goal, Spec, param
 class Params:
     batch_size: int = param(128, "Real images per step on each device", min=1)
     lr: float = param(2e-4, "Adam step size of both networks", min=0)
-    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0)
+    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0, max=1024)
     image_size: int = param(64, "Side of the images in pixels, a power of two", min=8, max=1024)
     hidden_size: int = param(64, "Channels next to the image; each halving doubles them", min=1)
     latent_size: int = param(100, "Dimensions of the generator's noise", min=1)

@@ -39,7 +39,7 @@ class Params:
         "epsilon", "What the network tells: the noise, or the velocity"
     )
     lr: float = param(1e-4, "AdamW step size", min=0)
-    workers: int = param(4, "Loader processes; 0 loads in the training process", min=0)
+    workers: int = param(4, "Loader processes; 0 loads in the training process", min=0, max=1024)
 
     def __post_init__(self) -> None:
         check_source(self.weights, self.hub_model)

@@ -24,7 +24,7 @@ VGG_WIDTH = 64
 class Params:
     batch_size: int = param(16, "Images per step on each device", min=1)
     lr: float = param(1e-4, "Adam step size", min=0)
-    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0)
+    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0, max=1024)
     image_size: int = param(256, "Side of the images in pixels, a power of two", min=16)
     hidden_size: int = param(
         64, "Channels at full size; each halving doubles them, to 8 times", min=1

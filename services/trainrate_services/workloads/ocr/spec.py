@@ -24,7 +24,7 @@ class Params:
     )
     batch_size: int = param(192, "Images per step on each device", min=1)
     lr: float = param(1e-3, "Adam step size", min=0)
-    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0)
+    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0, max=1024)
     image_width: int = param(100, "Width of the images in pixels; four make a column", min=8)
     max_length: int = param(
         25, "The most characters; rendered words have up to half as many", min=1

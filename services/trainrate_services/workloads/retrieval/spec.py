@@ -37,7 +37,7 @@ class Params:
         "hardest", "The rivals that count; from random weights, all of them learn sooner"
     )
     lr: float = param(2e-4, "Adam step size", min=0)
-    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0)
+    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0, max=1024)
 
 
 TRAINING = Training(precision="bf16", max_grad_norm=2.0)

@@ -22,7 +22,7 @@ class Params:
     batch_size: int = param(32, "Recordings per step on each device", min=1)
     lr: float = param(1e-3, "Adam step size", min=0)
     label_smoothing: float = param(0.1, "Share of each target spread over all others", min=0, max=1)
-    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0)
+    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0, max=1024)
     sample_rate: int = param(16_000, "Recordings are resampled to this, in hertz", min=4000)
     max_seconds: float = param(
         16.0, "The longest recording; synthetic ones last half to all of it", min=0.2

@@ -19,7 +19,7 @@ class Params:
     batch_size: int = param(64, "Images per step on each device", min=1)
     lr: float = param(2.5e-3, "SGD step size, with momentum 0.9", min=0)
     weight_decay: float = param(5e-4, "L2 penalty on the weights", min=0)
-    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0)
+    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0, max=1024)
     backbone: Literal["resnet34", "vgg16"] = param(
         "resnet34", "ResNet-34 as in MLPerf, or VGG-16 as in the paper"
     )

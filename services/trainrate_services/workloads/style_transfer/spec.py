@@ -19,7 +19,7 @@ from trainrate.spec import Goal, Spec, param
 class Params:
     batch_size: int = param(128, "Images per step on each device", min=1)
     lr: float = param(1e-3, "Adam step size", min=0)
-    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0)
+    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0, max=1024)
     image_size: int = param(64, "Side of the photos in pixels, a multiple of 4", min=8)
     style_image: Path | None = param(None, "The image whose style is learned; else a synthetic one")
     style_size: int = param(64, "Side of the style image in pixels", min=8)

@@ -16,7 +16,7 @@ from trainrate.spec import Goal, Spec, param
 class Params:
     batch_size: int = param(64, "Images per step on each device", min=1)
     lr: float = param(1e-3, "Adam step size", min=0)
-    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0)
+    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0, max=1024)
     upscale_factor: int = param(2, "How many times wider the output is", min=2, max=16)
     image_size: int = param(
         256, "Side of the output in pixels, rounded down to a multiple of the factor", min=16

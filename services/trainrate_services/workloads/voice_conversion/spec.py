@@ -27,7 +27,7 @@ class Params:
     cycle_weight: float = param(10.0, "Weight of the loss on converting there and back", min=0)
     identity_weight: float = param(5.0, "Weight of the loss on converting to oneself", min=0)
     penalty_weight: float = param(10.0, "Weight of the gradient penalty", min=0)
-    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0)
+    workers: int = param(8, "Loader processes; 0 loads in the training process", min=0, max=1024)
     sample_rate: int = param(16_000, "Recordings are resampled to this, in hertz", min=4000)
     frames: int = param(512, "Frames in a segment, a multiple of 4", min=32)
     hidden_size: int = param(32, "Channels of the first layers; the others scale with it", min=1)
