@@ -19,7 +19,6 @@ import secrets
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -29,6 +28,7 @@ from pathlib import Path
 import grpc
 import psutil
 
+from benchmarks.servers import serve
 from benchmarks.simulated import WORKLOAD
 from trainrate.hardware.cpu import allowed_cores
 from trainrate.results import ENDED
@@ -72,18 +72,8 @@ def workers(nodes: int, gpus: int) -> Iterator[str]:
 
 @contextmanager
 def coordinator(entries: str, state: str) -> Iterator[tuple[str, psutil.Process]]:
-    command = [sys.executable, "-m", "trainrate_services.cli", "serve", "coordinator"]
-    command += [f"--state={state}", "--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0"]
-    environment = os.environ | {"TRAINRATE_WORKERS": entries}
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
-        try:
-            assert process.stderr
-            port = next(m[1] for line in process.stderr if (m := re.search(r"port (\d+)", line)))
-            threading.Thread(target=sys.stderr.writelines, args=[process.stderr]).start()
-            yield f"127.0.0.1:{port}", psutil.Process(process.pid)
-        finally:
-            process.terminate()
-            process.wait()
+    with serve("coordinator", Path(state), environment={"TRAINRATE_WORKERS": entries}) as server:
+        yield server.address, psutil.Process(server.process.pid)
 
 
 def request(seconds: float) -> pb.CoordinatorServiceRunRequest:

@@ -1,12 +1,8 @@
 """The real command line and real servers, in processes of their own."""
 
 import json
-import os
-import re
 import subprocess
-import sys
 import time
-import urllib.request
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,18 +11,16 @@ import grpc
 import psutil
 import pytest
 from google.protobuf.json_format import ParseDict
-from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks import servers
+from benchmarks.servers import DIRECT as DIRECT
+from benchmarks.servers import PATIENCE, TRAINRATE
 from trainrate.hardware.cpu import allowed_cores
 from trainrate.v1 import coordinator_pb2, coordinator_pb2_grpc, workload_pb2, workload_pb2_grpc
 
 ROOT = Path(__file__).parents[1]
 TROUBLED = str(ROOT / "tests/folders/troubled")
 REGRESSION = str(ROOT / "tests/folders/regression")
-TRAINRATE = (sys.executable, "-m", "trainrate_services.cli")
-# Long enough for any machine; a passing test never waits this long.
-PATIENCE = 240
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 two_cores = pytest.mark.skipif(len(allowed_cores()) < 2, reason="needs two cores")
 
@@ -65,10 +59,7 @@ def is_alive(process):
 
 
 @dataclass
-class Server:
-    process: subprocess.Popen
-    address: str
-    metrics_port: int
+class Server(servers.Server):
     channel: grpc.Channel
 
     @property
@@ -89,11 +80,6 @@ class Server:
         message = ParseDict(request, coordinator_pb2.CoordinatorServiceRunRequest())
         return (response.event for response in self.coordinator.Run(message))
 
-    def metrics(self):
-        with DIRECT.open(f"http://127.0.0.1:{self.metrics_port}/metrics") as response:
-            families = text_string_to_metric_families(response.read().decode())
-        return [sample for family in families for sample in family.samples]
-
 
 def results_of(events):
     ended = [event for event in events if event.HasField("result")]
@@ -105,23 +91,9 @@ def until_progress(events):
 
 
 @contextmanager
-def serve(service, state, *arguments, listen="127.0.0.1:0", environment=None):
-    state.mkdir(parents=True, exist_ok=True)
-    log = state / f"{time.monotonic_ns()}.log"
-    command = [*TRAINRATE, "serve", service, "--state", state, "--listen", listen, *arguments]
-    command += ["--metrics-listen", "127.0.0.1:0"]
-    with log.open("w") as sink:
-        process = subprocess.Popen(command, stderr=sink, env=os.environ | (environment or {}))
-
-    def ports():
-        assert process.poll() is None, log.read_text()
-        return re.search(r"on port (\d+), metrics on port (\d+)", log.read_text())
-
-    try:
-        port, metrics_port = wait_until(ports).groups()
-        address = f"127.0.0.1:{port}"
-        with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
-            yield Server(process, address, int(metrics_port), channel)
-    finally:
-        process.terminate()
-        process.wait(PATIENCE)
+def serve(*arguments, **options):
+    with (
+        servers.serve(*arguments, **options) as server,
+        grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel,
+    ):
+        yield Server(**vars(server), channel=channel)
