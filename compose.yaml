@@ -15,12 +15,17 @@ x-build: &build
 x-build-args: &build-args
   PYTHON_IMAGE: ${PYTHON_IMAGE:-python:3.12-slim}
 
+x-environment: &environment
+  TRAINRATE_NODE: ${TRAINRATE_NODE:-localhost}
+  # Every port is published on loopback only, so the token is the user's choice.
+  TRAINRATE_ALLOW_NO_TOKEN: "1"
+  TRAINRATE_TOKEN: ${TRAINRATE_TOKEN:-}
+
 x-worker: &worker
   <<: *service
   # Loader workers hand over batches through /dev/shm, and Docker's 64 MB holds hardly one.
   shm_size: ${SHM_SIZE:-16gb}
-  environment:
-    TRAINRATE_NODE: ${TRAINRATE_NODE:-localhost}
+  environment: *environment
   # On a free port: `docker compose port vae 50051` tells which.
   ports: ["127.0.0.1::50051"]
   volumes:
@@ -74,7 +79,7 @@ services:
     ports: ["127.0.0.1:${COORDINATOR_PORT-50050}:50050"]
     volumes: ["results:/var/lib/trainrate"]
     environment:
-      TRAINRATE_NODE: ${TRAINRATE_NODE:-localhost}
+      <<: *environment
       # `make generate` writes everything below this line.
       TRAINRATE_WORKERS: ${TRAINRATE_WORKERS:-
         all_reduce=all-reduce:50051

@@ -13,8 +13,9 @@ CHILD_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOL
 
 
 def inherited_environment() -> dict[str, str]:
-    """Without the servers' token, since a child runs users' code and its output is stored."""
-    return {name: value for name, value in os.environ.items() if name != "TRAINRATE_TOKEN"}
+    """Without the servers' secrets, since a child runs users' code and its output is stored."""
+    secret = ("TRAINRATE_TOKEN", "TRAINRATE_TLS_")
+    return {name: value for name, value in os.environ.items() if not name.startswith(secret)}
 
 
 @dataclass(frozen=True, kw_only=True)

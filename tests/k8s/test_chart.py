@@ -1,5 +1,6 @@
 """The chart as Helm renders it, and the Jobs that the launcher makes from it. Needs no cluster."""
 
+import base64
 import json
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from tests.k8s.release import CHART
 from tests.processes import ROOT
 from tests.support import need
 from trainrate.errors import UsageError
+from trainrate.rpc import tls
 from trainrate.v1.workload_pb2 import Team, WorkloadServiceRunRequest
 from trainrate_services.coordinator.launchers import Part
 from trainrate_services.coordinator.launchers.kubernetes.manifest import job_manifest, job_name
@@ -72,6 +74,20 @@ def job_from(chart, folder, part, accelerators=8):
     return job_manifest(part, settings, accelerators, "some-uid").to_dict()
 
 
+def pods_of(chart, folder):
+    nightly = chart["CronJob", "trainrate-nightly"]["spec"]["jobTemplate"]
+    owners = [chart["Deployment", "trainrate"], job_from(chart, folder, part()), nightly]
+    return [owner["spec"]["template"]["spec"] for owner in owners]
+
+
+def variables(pod):
+    return {item["name"]: item.get("value", item) for item in pod["containers"][0]["env"]}
+
+
+def probes(pod):
+    return [value for key, value in pod["containers"][0].items() if key.endswith("Probe")]
+
+
 def test_it_lints_and_has_the_version_of_the_package():
     done = helm("lint", "--strict", values=EVERYTHING)
     assert done.returncode == 0, done.stdout
@@ -87,11 +103,53 @@ def test_it_lints_and_has_the_version_of_the_package():
         ({"image": {"registry": "https://example.com"}}, "registry"),
         ({"accelerator": {"resource": "", "device": "cuda"}}, "needs an accelerator.resource"),
         ({"token": {"value": "a", "existingSecret": "b"}}, "not both"),
+        ({"token": {"enabled": False, "value": "a"}}, "need token.enabled"),
+        ({"token": {"enabled": None}}, "enabled"),
+        ({"tls": {"mutual": True}}, "need a tls.existingSecret"),
+        ({"tls": {"existingSecret": "a", "serverName": "a:1"}}, "serverName"),
     ],
 )
 def test_bad_values_are_refused(values, words):
     done = helm("template", values=values)
     assert done.returncode and words in done.stderr
+
+
+def test_every_pod_has_the_token_by_default(full, tmp_path):
+    assert len(base64.b64decode(full["Secret", "trainrate"]["data"]["token"])) == 40
+    for pod in pods_of(full, tmp_path):
+        source = variables(pod)["TRAINRATE_TOKEN"]["valueFrom"]
+        assert source == {"secretKeyRef": {"name": "trainrate", "key": "token"}}
+        assert "NO_TOKEN" not in json.dumps(pod) and "tls" not in json.dumps(pod).lower()
+        assert all("grpc" in probe for probe in probes(pod))
+
+
+def test_the_token_can_be_switched_off(tmp_path):
+    chart = render({"token": {"enabled": False}, "nightly": {"enabled": True}})
+    assert ("Secret", "trainrate") not in chart
+    for pod in pods_of(chart, tmp_path):
+        assert "TRAINRATE_TOKEN" not in variables(pod)
+        assert variables(pod)["TRAINRATE_ALLOW_NO_TOKEN"] == "1"
+
+
+@pytest.mark.parametrize(
+    ("values", "name"), [({}, "trainrate"), ({"mutual": True, "serverName": "a.b"}, "a.b")]
+)
+def test_with_tls_every_pod_has_the_files_and_a_probe_that_can_pass(values, name, tmp_path):
+    chart = render({"tls": {"existingSecret": "own", **values}, "nightly": {"enabled": True}})
+    files = {tls.CERT: "tls.crt", tls.KEY: "tls.key", tls.CA: "ca.crt"}
+    files |= {tls.CLIENT_CA: "ca.crt"} if values else {}
+    pods = pods_of(chart, tmp_path)
+    for pod in pods:
+        assert {"name": "tls", "secret": {"secretName": "own"}} in pod["volumes"]
+        (folder,) = [
+            m["mountPath"] for m in pod["containers"][0]["volumeMounts"] if m["name"] == "tls"
+        ]
+        expected = {key: f"{folder}/{file}" for key, file in files.items()}
+        given = {key: value for key, value in variables(pod).items() if "TLS" in key}
+        assert given == expected | {tls.SERVER_NAME: name}
+        assert "TRAINRATE_TOKEN" in variables(pod)
+    ports = [[probe["tcpSocket"]["port"] for probe in probes(pod)] for pod in pods]
+    assert ports == [[50050] * 3, [50051], []]
 
 
 def test_a_job_takes_its_node_and_ends_by_itself(plain, tmp_path):

@@ -1,6 +1,7 @@
 """The bearer token in TRAINRATE_TOKEN: with one, servers demand it and clients send it."""
 
 import hmac
+import ipaddress
 import os
 import re
 from collections.abc import Awaitable, Callable
@@ -15,6 +16,15 @@ TOKEN_VARIABLE = "TRAINRATE_TOKEN"
 _HEADER = "authorization"
 
 
+def require_token_beyond_loopback(host: str) -> None:
+    if not (_token() or _is_loopback(host)):
+        raise UsageError(
+            f"Whoever reaches {host} could run heavy work here, so it needs a token. Set "
+            f"{TOKEN_VARIABLE} for the server and its callers; `openssl rand -hex 32` makes one. "
+            "If nobody else can reach it, give --allow-no-token or TRAINRATE_ALLOW_NO_TOKEN=1."
+        )
+
+
 def server_interceptors() -> list[grpc.aio.ServerInterceptor]:
     return [_Guard(token)] if (token := _token()) else []
 
@@ -27,6 +37,14 @@ def refusal_of_token(server: str) -> str:
     """What UNAUTHENTICATED means."""
     problem = "refuses the token" if _token() else "demands a token"
     return f"{server} {problem}. Set {TOKEN_VARIABLE} to the one that it was started with."
+
+
+def _is_loopback(host: str) -> bool:
+    """No other name is looked up, since gRPC's own resolver might find something else."""
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def _token() -> str:

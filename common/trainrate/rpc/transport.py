@@ -10,15 +10,14 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from trainrate.errors import JobError, UsageError
+from trainrate.rpc import tls
+from trainrate.rpc.sizes import ANSWER_BYTES, SizeGuard, message_limit
 from trainrate.rpc.token import client_interceptors, server_interceptors
 
-# A long run of many devices has megabytes of windows.
-_MESSAGE_BYTES = 2**28
 _PING_MS = 10_000
 _SERVER_OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second server would quietly share the port
     ("grpc.http2.min_ping_interval_without_data_ms", _PING_MS // 2),
-    ("grpc.max_receive_message_length", _MESSAGE_BYTES),
 )
 _CHANNEL_OPTIONS = (
     ("grpc.enable_http_proxy", 0),
@@ -30,7 +29,7 @@ _CHANNEL_OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),  # or a new channel inherits an old one's backoff
     ("grpc.dns_enable_srv_queries", 0),
     ("grpc.service_config_disable_resolution", 1),
-    ("grpc.max_receive_message_length", _MESSAGE_BYTES),
+    ("grpc.max_receive_message_length", ANSWER_BYTES),
 )
 # Longer details turn into RESOURCE_EXHAUSTED, which hides the real code.
 _DETAIL_CHARACTERS = 2000
@@ -47,7 +46,34 @@ class Busy(UsageError):
 
 
 def open_channel(address: str) -> grpc.aio.Channel:
-    return grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS, interceptors=client_interceptors())
+    senders = client_interceptors()
+    if not _is_encrypted(address):
+        return grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS, interceptors=senders)
+    name = tls.server_name()
+    options = (*_CHANNEL_OPTIONS, ("grpc.default_authority", name)) if name else _CHANNEL_OPTIONS
+    return grpc.aio.secure_channel(
+        address, tls.channel_credentials(), options, interceptors=senders
+    )
+
+
+async def tls_problem(server: str, address: str) -> str:
+    """Why TLS keeps this process from a server that is known to listen, if it does."""
+    if not _is_encrypted(address):
+        return ""
+    try:
+        async with open_channel(address) as channel:
+            check: Any = health_pb2_grpc.HealthStub(channel).Check
+            await check(health_pb2.HealthCheckRequest(), timeout=_PING_MS / 1000)
+    except grpc.aio.AioRpcError as error:
+        if hint := tls.hint_of_tls(error.details()):
+            return f"{server} does not answer.{hint}"
+        return tls.refusal_of_certificate(server, error.details())
+    return ""
+
+
+def _is_encrypted(address: str) -> bool:
+    """The Unix sockets of a local run lie in private folders, and have no name to certify."""
+    return tls.uses_tls() and not address.startswith("unix:/")
 
 
 @asynccontextmanager
@@ -55,7 +81,10 @@ async def serving(
     address: str, service: ServiceDescriptor, register: Callable[[grpc.aio.Server], None]
 ) -> AsyncIterator[int]:
     """Serve with health and reflection, and give the port."""
-    server = grpc.aio.server(options=_SERVER_OPTIONS, interceptors=server_interceptors())
+    credentials = tls.server_credentials() if _is_encrypted(address) else None
+    limit = ("grpc.max_receive_message_length", message_limit(service.name))
+    guards = [*server_interceptors(), SizeGuard()]
+    server = grpc.aio.server(options=(*_SERVER_OPTIONS, limit), interceptors=guards)
     register(server)
     checks = health.aio.HealthServicer()
     await checks.set(service.full_name, health_pb2.HealthCheckResponse.SERVING)
@@ -63,7 +92,10 @@ async def serving(
     names = [service.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
     reflection.enable_server_reflection(names, server)
     try:
-        port = server.add_insecure_port(address)
+        if credentials:
+            port = server.add_secure_port(address, credentials)
+        else:
+            port = server.add_insecure_port(address)
     except RuntimeError:
         raise UsageError(
             f"Cannot listen on {address}: it is in use, or not an address of this machine. "

@@ -10,10 +10,20 @@ image:
 
 # The bearer token that the coordinator and the workers demand.
 token:
+  # Without it, whoever reaches a pod can run heavy work.
+  enabled: true
   # Default: random, and kept over upgrades.
   value: ""
   # Instead, a Secret of your own with the key `token`.
   existingSecret: ""
+
+tls:
+  # A Secret with tls.crt, tls.key and ca.crt, as cert-manager writes them. Default: no TLS.
+  existingSecret: ""
+  # A name in that certificate, which every pod answers to. Default: the Service's name.
+  serverName: ""
+  # Callers need a certificate from ca.crt too.
+  mutual: false
 
 accelerator:
   # A job takes all that its node has of this. Empty for CPU nodes.

@@ -9,6 +9,8 @@ import grpc
 
 from trainrate.errors import JobError, UsageError
 from trainrate.results import state_name, to_json
+from trainrate.rpc.sizes import refusal_of_size
+from trainrate.rpc.tls import hint_of_tls, refusal_of_certificate
 from trainrate.rpc.token import refusal_of_token
 from trainrate.rpc.transport import open_channel
 from trainrate.v1 import coordinator_pb2 as pb
@@ -32,19 +34,22 @@ async def calling(target: str) -> AsyncIterator["rpc.CoordinatorServiceAsyncStub
         async with open_channel(target) as channel:
             yield rpc.CoordinatorServiceStub(channel)
     except grpc.aio.AioRpcError as error:
+        server, details = f"The coordinator at {target}", error.details()
         match error.code():
             case grpc.StatusCode.INVALID_ARGUMENT | grpc.StatusCode.NOT_FOUND:
-                raise UsageError(error.details()) from None
+                raise UsageError(details) from None
             case grpc.StatusCode.RESOURCE_EXHAUSTED:
-                raise UsageError(error.details()) from None
+                raise UsageError(refusal_of_size(details) or details) from None
             case grpc.StatusCode.UNAUTHENTICATED:
-                raise UsageError(refusal_of_token(f"The coordinator at {target}")) from None
+                raise UsageError(refusal_of_token(server)) from None
             case grpc.StatusCode.UNAVAILABLE | grpc.StatusCode.UNIMPLEMENTED:
                 raise UsageError(
-                    f"No coordinator answers at {target}. Start one with `make up` or "
+                    refusal_of_certificate(server, details)
+                    or f"No coordinator answers at {target}. Start one with `make up` or "
                     "`trainrate serve coordinator`, or name another with --target."
+                    + hint_of_tls(details)
                 ) from None
-        raise JobError(f"{target} answered {error.code().name}: {error.details()}") from None
+        raise JobError(f"{target} answered {error.code().name}: {details}") from None
 
 
 async def events_through_restarts(

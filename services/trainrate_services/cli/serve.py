@@ -17,6 +17,8 @@ from trainrate.errors import UsageError
 from trainrate.hardware.devices import DeviceProbe
 from trainrate.results import ENDED
 from trainrate.rpc.metrics import exporting
+from trainrate.rpc.tls import uses_tls
+from trainrate.rpc.token import require_token_beyond_loopback
 from trainrate.rpc.transport import UnknownRun
 from trainrate_services.cli.lookup import find_workload
 from trainrate_services.coordinator.launchers import Launcher
@@ -29,12 +31,14 @@ from trainrate_services.worker.jobs import Jobs
 from trainrate_services.worker.plan import Planner
 from trainrate_services.worker.service import serving_worker
 
+_ADDRESS = re.compile(r"(?P<host>\[[^\]\s]+\]|[-\w.]+):(?P<port>\d{1,5})", re.ASCII)
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Server:
     listen: str
+    allow_no_token: bool
     metrics_listen: str
     state: Path
     node: str
@@ -47,10 +51,8 @@ class Server:
 
     def run(self, service: str) -> None:
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-        if self.listen and not re.fullmatch(r".+:\d{1,5}", self.listen):
-            raise UsageError(
-                f"--listen must be HOST:PORT, such as 0.0.0.0:50051, not {self.listen}."
-            )
+        if self.listen:
+            self._check_listen()
         if service == "coordinator":
             if self.exit_when_idle is not None:
                 raise UsageError("--exit-when-idle is for a worker. Leave it out.")
@@ -61,6 +63,16 @@ class Server:
             )
         else:
             asyncio.run(self._work(service))
+
+    def _check_listen(self) -> None:
+        address = _ADDRESS.fullmatch(self.listen)
+        if not address or int(address["port"]) > 65535:
+            raise UsageError(
+                "--listen must be HOST:PORT, such as 0.0.0.0:50051 or [::1]:50051, not "
+                f"{self.listen}."
+            )
+        if not self.allow_no_token:
+            require_token_beyond_loopback(address["host"])
 
     async def _work(self, word: str) -> None:
         planner = Planner(
@@ -113,7 +125,7 @@ class Server:
                     exporting(self.metrics_listen, registry, targets)
                 )
                 ports += f", metrics on port {metrics_port}"
-            log.info("Serving %s on %s", name, ports)
+            log.info("Serving %s%s on %s", name, " with TLS" if uses_tls() else "", ports)
             await self._stop.wait()
 
 

@@ -31,10 +31,47 @@ imagePullPolicy: {{ default (empty $image.registry | ternary "Never" "Always") $
 {{ default (include "trainrate.name" .) .Values.token.existingSecret }}
 {{- end }}
 
-{{- define "trainrate.token" -}}
+{{- define "trainrate.serverName" -}}
+{{ default (include "trainrate.name" .) .Values.tls.serverName }}
+{{- end }}
+
+{{/* The variables with which every pod serves and calls. */}}
+{{- define "trainrate.access" -}}
+{{- if .Values.token.enabled -}}
 - name: TRAINRATE_TOKEN
   valueFrom:
     secretKeyRef: {name: {{ include "trainrate.secretName" . | quote }}, key: token}
+{{- else -}}
+- {name: TRAINRATE_ALLOW_NO_TOKEN, value: "1"}
+{{- end }}
+{{- if .Values.tls.existingSecret }}
+- {name: TRAINRATE_TLS_CERT, value: /etc/trainrate-tls/tls.crt}
+- {name: TRAINRATE_TLS_KEY, value: /etc/trainrate-tls/tls.key}
+- {name: TRAINRATE_TLS_CA, value: /etc/trainrate-tls/ca.crt}
+- {name: TRAINRATE_TLS_SERVER_NAME, value: {{ include "trainrate.serverName" . | quote }}}
+{{- if .Values.tls.mutual }}
+- {name: TRAINRATE_TLS_CLIENT_CA, value: /etc/trainrate-tls/ca.crt}
+{{- end }}
+{{- else if or .Values.tls.mutual .Values.tls.serverName }}
+{{- fail "tls.mutual and tls.serverName need a tls.existingSecret" }}
+{{- end }}
+{{- end }}
+
+{{- define "trainrate.tlsMount" -}}
+{{- if .Values.tls.existingSecret -}}
+- {name: tls, mountPath: /etc/trainrate-tls, readOnly: true}
+{{- end }}
+{{- end }}
+
+{{- define "trainrate.tlsVolume" -}}
+{{- with .Values.tls.existingSecret -}}
+- {name: tls, secret: {secretName: {{ quote . }}}}
+{{- end }}
+{{- end }}
+
+{{/* Takes a list of the root and the port. The kubelet's gRPC probes speak no TLS. */}}
+{{- define "trainrate.probe" -}}
+{{ empty (first .).Values.tls.existingSecret | ternary "grpc" "tcpSocket" }}: {port: {{ last . }}}
 {{- end }}
 
 {{/* What every pod has. */}}

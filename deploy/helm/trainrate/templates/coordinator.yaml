@@ -1,5 +1,6 @@
 {{- $name := include "trainrate.name" . }}
 {{- $claim := printf "%s-results" $name }}
+{{- $probe := include "trainrate.probe" (list . 50050) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -28,27 +29,29 @@ spec:
           {{- include "trainrate.image" (list . "coordinator") | nindent 10 }}
           {{- include "trainrate.containerSecurity" . | nindent 10 }}
           env:
-            {{- include "trainrate.token" . | nindent 12 }}
+            {{- include "trainrate.access" . | nindent 12 }}
             - {name: TRAINRATE_KUBERNETES, value: /etc/trainrate/kubernetes.yaml}
             - {name: TRAINRATE_MAX_NODES, value: {{ int .Values.jobs.maxNodes | quote }}}
           workingDir: /var/lib/trainrate
           ports:
             - {name: grpc, containerPort: 50050}
             - {name: metrics, containerPort: 9400}
-          startupProbe: {grpc: {port: 50050}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 300}
-          readinessProbe: {grpc: {port: 50050}, periodSeconds: 10, timeoutSeconds: 5}
-          livenessProbe: {grpc: {port: 50050}, periodSeconds: 30, timeoutSeconds: 20, failureThreshold: 5}
+          startupProbe: { {{- $probe }}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 300}
+          readinessProbe: { {{- $probe }}, periodSeconds: 10, timeoutSeconds: 5}
+          livenessProbe: { {{- $probe }}, periodSeconds: 30, timeoutSeconds: 20, failureThreshold: 5}
           terminationMessagePolicy: FallbackToLogsOnError
           resources: {{ toJson .Values.coordinator.resources }}
           volumeMounts:
             - {name: results, mountPath: /var/lib/trainrate}
             - {name: settings, mountPath: /etc/trainrate, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            {{- include "trainrate.tlsMount" . | nindent 12 }}
       volumes:
         - name: results
           persistentVolumeClaim: {claimName: {{ default $claim .Values.coordinator.storage.existingClaim | quote }}}
         - {name: settings, configMap: {name: {{ $name }}}}
         - {name: tmp, emptyDir: {}}
+        {{- include "trainrate.tlsVolume" . | nindent 8 }}
 ---
 apiVersion: v1
 kind: Service
@@ -61,5 +64,8 @@ spec:
     {{- include "trainrate.selector" . | nindent 4 }}
     app.kubernetes.io/component: coordinator
   ports:
-    - {name: grpc, port: {{ .Values.coordinator.service.port }}, targetPort: grpc, appProtocol: kubernetes.io/h2c}
+    - name: grpc
+      port: {{ .Values.coordinator.service.port }}
+      targetPort: grpc
+      appProtocol: {{ empty .Values.tls.existingSecret | ternary "kubernetes.io/h2c" "https" }}
 {{- include "trainrate.claim" (list . $claim .Values.coordinator.storage) }}

@@ -50,7 +50,7 @@ data:
             {{- include "trainrate.image" (list . "{workload}") | nindent 12 }}
             {{- include "trainrate.containerSecurity" . | nindent 12 }}
             env:
-              {{- include "trainrate.token" . | nindent 14 }}
+              {{- include "trainrate.access" . | nindent 14 }}
               {{- range .Values.worker.env }}
               - {{ toJson . }}
               {{- end }}
@@ -59,7 +59,7 @@ data:
               - {name: metrics, containerPort: 9400}
             # Only at the start, because a probe would disturb the measurement.
             startupProbe:
-              grpc: {port: 50051}
+              {{- include "trainrate.probe" (list . 50051) | nindent 14 }}
               periodSeconds: 1
               timeoutSeconds: 5
               failureThreshold: {{ int .Values.jobs.startSeconds }}
@@ -68,6 +68,7 @@ data:
             volumeMounts:
               - {name: shm, mountPath: /dev/shm}
               - {name: tmp, mountPath: /tmp}
+              {{- include "trainrate.tlsMount" . | nindent 14 }}
               - {name: files, mountPath: /var/lib/trainrate}
               {{- if .Values.worker.data }}
               - {name: data, mountPath: /data, readOnly: true}
@@ -75,6 +76,7 @@ data:
         volumes:
           - {name: shm, emptyDir: {medium: Memory, sizeLimit: {{ .Values.worker.sharedMemory }}}}
           - {name: tmp, emptyDir: {}}
+          {{- include "trainrate.tlsVolume" . | nindent 10 }}
           - {{ merge (dict "name" "files") (default (dict "emptyDir" dict) .Values.worker.files) | toJson }}
           {{- with .Values.worker.data }}
           - {{ merge (dict "name" "data") . | toJson }}

@@ -46,16 +46,18 @@ spec:
                 - {{ kindIs "string" . | ternary . (int64 .) | quote }}
                 {{- end }}
               env:
-                {{- include "trainrate.token" . | nindent 16 }}
+                {{- include "trainrate.access" . | nindent 16 }}
                 - {name: BASELINE, value: {{ quote .Values.nightly.baseline }}}
               workingDir: /var/lib/trainrate
               resources: {{ toJson .Values.coordinator.resources }}
               volumeMounts:
                 - {name: results, mountPath: /var/lib/trainrate}
                 - {name: tmp, mountPath: /tmp}
+                {{- include "trainrate.tlsMount" . | nindent 16 }}
           volumes:
             - name: results
               persistentVolumeClaim: {claimName: {{ default $name .Values.nightly.storage.existingClaim | quote }}}
             - {name: tmp, emptyDir: {}}
+            {{- include "trainrate.tlsVolume" . | nindent 12 }}
 {{- include "trainrate.claim" (list . $name .Values.nightly.storage) }}
 {{- end }}

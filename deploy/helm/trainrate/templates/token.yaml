@@ -1,4 +1,8 @@
-{{- if not .Values.token.existingSecret }}
+{{- if not .Values.token.enabled }}
+{{- if or .Values.token.value .Values.token.existingSecret }}
+{{- fail "token.value and token.existingSecret need token.enabled" }}
+{{- end }}
+{{- else if not .Values.token.existingSecret }}
 {{- $name := include "trainrate.name" . }}
 {{- $kept := lookup "v1" "Secret" .Release.Namespace $name | dig "data" "token" "" | b64dec }}
 apiVersion: v1

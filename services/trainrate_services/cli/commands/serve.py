@@ -15,6 +15,11 @@ from trainrate_services.cli.options import PATH, seconds
     metavar="HOST:PORT",
     help="Default: 127.0.0.1:50051; the coordinator 50050.",
 )
+@option(
+    "--allow-no-token",
+    is_flag=True,
+    help="Listen beyond loopback even though TRAINRATE_TOKEN is not set.",
+)
 @option("--metrics-listen", default="127.0.0.1:9400", metavar="HOST:PORT|off", show_default=True)
 @option("--state", type=PATH, default="~/.local/state/trainrate", metavar="DIR", show_default=True)
 @option("--node", default="", help="This machine's name. Default: its host name.")
@@ -45,6 +50,7 @@ from trainrate_services.cli.options import PATH, seconds
 def command(
     service: str,
     listen: str,
+    allow_no_token: bool,
     metrics_listen: str,
     state: Path,
     node: str,
@@ -57,11 +63,15 @@ def command(
     """Serve one workload, or the coordinator, over gRPC.
 
     Results and checkpoints go below --state. Each option has a variable, such as TRAINRATE_LISTEN.
+
+    Callers must send the token in TRAINRATE_TOKEN, if it is set. TRAINRATE_TLS_CERT and
+    TRAINRATE_TLS_KEY turn TLS on, and TRAINRATE_TLS_CLIENT_CA makes it mutual.
     """
     from trainrate_services.cli.serve import Server
 
     server = Server(
         listen=listen,
+        allow_no_token=allow_no_token,
         metrics_listen=metrics_listen,
         state=state.expanduser().resolve(),
         node=node or socket.gethostname(),

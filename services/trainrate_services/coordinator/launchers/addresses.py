@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import grpc
 
 from trainrate.errors import JobError, UsageError
+from trainrate.rpc.tls import hint_of_tls, refusal_of_certificate
 from trainrate.rpc.token import refusal_of_token
 from trainrate.rpc.transport import open_channel
 from trainrate.v1.workload_pb2 import DescribeRequest, DescribeResponse
@@ -47,15 +48,17 @@ class AddressLauncher(Launcher):
         try:
             response = await _ask(address, request)
         except grpc.aio.AioRpcError as error:
+            server, details = f"The worker at {address}", error.details()
             if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
-                raise UsageError(error.details()) from None
+                raise UsageError(details) from None
             if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
-                raise JobError(error.details()) from None
+                raise JobError(details) from None
             if error.code() == grpc.StatusCode.UNAUTHENTICATED:
-                raise Unreachable(refusal_of_token(f"The worker at {address}")) from None
+                raise Unreachable(refusal_of_token(server)) from None
             raise Unreachable(
-                f"No worker answers at {address}. Start it, or leave out the node or the "
-                f"workload. ({error.details()})"
+                refusal_of_certificate(server, details)
+                or f"No worker answers at {address}. Start it, or leave out the node or the "
+                f"workload.{hint_of_tls(details)} ({details})"
             ) from None
         if response.workload.name != workload:
             raise Unreachable(f"The worker at {address} serves {response.workload.name}.")

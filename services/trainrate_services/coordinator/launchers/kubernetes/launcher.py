@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trainrate.errors import JobError
 from trainrate.hardware.devices import DeviceProbe, only_cpus, parse_devices
+from trainrate.rpc.transport import tls_problem
 from trainrate.v1.result_pb2 import Device, NodeVerdict
 from trainrate.v1.workload_pb2 import DescribeRequest, DescribeResponse
 from trainrate_services.coordinator.launchers import Launcher, Nodes, Part, Unreachable, Worker
@@ -94,7 +95,11 @@ class KubernetesLauncher(Launcher):
                 lambda: name in cluster.jobs.present or name in cluster.jobs.departed,
                 self._settings.start_seconds,
             )
-        return await self.adopt(part)
+        worker = await self.adopt(part)
+        # No `Describe` has gone to this pod, and a wait for the connection would give no reason.
+        if problem := await tls_problem(f"The worker on {node}", worker.address):
+            raise await self.why_lost(part) or Unreachable(problem)
+        return worker
 
     async def adopt(self, part: Part) -> Worker:
         settings = self._settings
