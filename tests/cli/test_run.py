@@ -47,6 +47,7 @@ def test_parameters_in_every_spelling():
     ("arguments", "words"),
     [
         (["run", "vea"], "Did you mean 'vae'?"),
+        (["run", "quick"], "Write --suite quick"),
         (["run", "vae", "--", "--batch-sise", "4"], "Did you mean 'batch_size'?"),
         (["run", "vae", "--duration", "soon"], "not a time"),
         (["run", "vae", "--device", "cpu", "--data", "missing"], "does not exist"),
@@ -75,7 +76,7 @@ def test_a_coordinator_that_is_not_there(tmp_path):
 
 
 def test_list_and_help_import_nothing_heavy():
-    for arguments in (["--help"], ["list", "--json"]):
+    for arguments in (["--help"], ["list"], ["list", "--json"]):
         command = [sys.executable, "-X", "importtime", *TRAINRATE[1:], *arguments]
         done = subprocess.run(command, capture_output=True, text=True, check=True)
         assert not re.search(r"\| +(torch|numpy|grpc)$", done.stderr, re.M)
@@ -139,6 +140,7 @@ def test_a_crash_keeps_the_others_and_resume_runs_only_it(tmp_path):
     assert re.search(r"\[red\]bad\[/x\] on \S+ cpu: failed: crashed", done.stderr)
     assert "\x1b" not in done.stdout + done.stderr
     assert "\n'=1+1," in (out / "windows.csv").read_text()
+    assert f"To run the rest: trainrate run --resume {out} {TROUBLED}\n" in done.stderr
     before = json.loads((out / "run.json").read_text())["results"]
 
     (tmp_path / "mended").touch()

@@ -2,7 +2,7 @@
 
 from statistics import NormalDist
 
-_Z = NormalDist().inv_cdf(0.975)
+NORMAL_95 = _Z = NormalDist().inv_cdf(0.975)
 _FEWEST = (12.7062, 4.3027, 3.1824, 2.7764)
 # The Cornish-Fisher expansion in powers of 1 / freedom.
 _TERMS = (

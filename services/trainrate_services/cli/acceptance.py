@@ -13,7 +13,7 @@ from trainrate.v1.result_pb2 import Run, State
 from trainrate_services.cli.compare import print_comparison
 from trainrate_services.cli.findings import print_section, print_verdict
 from trainrate_services.cli.sources import load_sources
-from trainrate_services.cli.tables import make_console
+from trainrate_services.cli.terminal import make_console
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,34 @@
-"""`trainrate list`."""
+"""`trainrate list`. Only the details need protobuf, which is slow to import."""
 
-from trainrate.results import to_json
-from trainrate.spec.describe import describe, param_help, preset_changes, spell_default
-from trainrate.v1.coordinator_pb2 import ListWorkloadsResponse
-from trainrate.v1.workload_pb2 import Workload
+from trainrate.spec.workload import Workload
 from trainrate_services.cli.lookup import find_workload
-from trainrate_services.cli.tables import make_console, make_table
-from trainrate_services.workloads import workload_names
+from trainrate_services.cli.terminal import make_console, make_table
+from trainrate_services.workloads import builtin_workload, workload_names
 
 
 def show_catalogue(word: str | None, as_json: bool) -> None:
-    workloads = [describe(find_workload(name)) for name in ([word] if word else workload_names())]
+    workloads = [find_workload(word)] if word else list(map(builtin_workload, workload_names()))
     if as_json:
-        print(to_json(ListWorkloadsResponse(workloads=workloads)))
+        _print_document(workloads)
     elif word:
         _show_parameters(workloads[0])
     else:
-        rows = ([workload.name, workload.unit, workload.summary] for workload in workloads)
+        rows = ([each.name, each.spec.unit, each.spec.summary] for each in workloads)
         make_console().print(make_table(["workload", "unit", "what it does"], rows))
 
 
-def _show_parameters(workload: Workload) -> None:
-    console = make_console()
+def _print_document(workloads: list[Workload]) -> None:
+    from trainrate.results import to_json
+    from trainrate.spec.describe import describe
+    from trainrate.v1.coordinator_pb2 import ListWorkloadsResponse
+
+    print(to_json(ListWorkloadsResponse(workloads=map(describe, workloads))))
+
+
+def _show_parameters(loaded: Workload) -> None:
+    from trainrate.spec.describe import describe, param_help, preset_changes, spell_default
+
+    workload, console = describe(loaded), make_console()
     console.print(f"{workload.name}: {workload.summary}", style="bold")
     facts = {"counts": workload.unit, "--data": workload.data, "--evaluate": workload.quality}
     facts |= {f"--preset {name}": changes for name, changes in preset_changes(workload).items()}
@@ -36,4 +43,4 @@ def _show_parameters(workload: Workload) -> None:
         ]
         if rows:
             console.print()
-            console.print(make_table([title, "default", ""], rows))
+            console.print(make_table([title, "default", "meaning"], rows))

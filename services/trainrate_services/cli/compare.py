@@ -17,7 +17,7 @@ from trainrate_services.cli.findings import (
     print_verdict,
 )
 from trainrate_services.cli.sources import load_sources
-from trainrate_services.cli.tables import make_console, make_table, number
+from trainrate_services.cli.terminal import make_console, make_table, number
 
 _PROBLEMS = {"different_work": "different work", "new": "not in the baseline"}
 

@@ -11,7 +11,7 @@ from trainrate.analysis.measurements import grouped
 from trainrate.analysis.speed import Lag
 from trainrate_services.cli.findings import notes_of, print_document, print_section, print_verdict
 from trainrate_services.cli.sources import load_sources
-from trainrate_services.cli.tables import make_console
+from trainrate_services.cli.terminal import make_console
 
 _DETAIL_LENGTH = 300
 

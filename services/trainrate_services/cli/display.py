@@ -10,7 +10,8 @@ from rich.live import Live
 from trainrate.results import ENDED
 from trainrate.v1.event_pb2 import Event, Progress
 from trainrate.v1.result_pb2 import Run
-from trainrate_services.cli.tables import label, make_console, number, outcome, results_table
+from trainrate_services.cli.tables import label, outcome, results_table
+from trainrate_services.cli.terminal import make_console, number
 
 _SECONDS_BETWEEN_LINES = 5
 _SECONDS_BETWEEN_FRAMES = 0.1

@@ -12,7 +12,8 @@ from trainrate.hardware import checks
 from trainrate.hardware.checks import Check
 from trainrate.hardware.cpu import allowed_cores
 from trainrate.hardware.gpu_checks import check_gpus
-from trainrate_services.cli.tables import make_console, make_table
+from trainrate_services.cli.options import PATH
+from trainrate_services.cli.terminal import make_console, make_table
 
 _STYLES = {"pass": "green", "warn": "yellow", "fail": "red", "unknown": "yellow"}
 _VERDICTS = {
@@ -26,7 +27,7 @@ def examine() -> list[Check]:
     cores = allowed_cores()
     load = checks.check_cpu_load(checks.sample_load(cores))  # before torch adds its own
     temporary = Path(os.environ.get("TMPDIR") or "/tmp")
-    results = Path(os.environ.get("TRAINRATE_STATE") or ".").expanduser().absolute()
+    results = PATH(os.environ.get("TRAINRATE_STATE") or ".").absolute()
     return [
         *check_gpus(),
         checks.check_shared_memory(),

@@ -1,13 +1,13 @@
 """Prints findings and verdicts, for `compare`, `diagnose` and `run --baseline`."""
 
 import json
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich.console import Console
 
 from trainrate.analysis.source import Source
+from trainrate_services.cli.terminal import plain
 
 STYLES = {
     **dict.fromkeys(("pass", "faster"), "green"),
@@ -15,12 +15,6 @@ STYLES = {
     **dict.fromkeys(("inconclusive", "missing", "different_work"), "yellow"),
 }
 MOST_LINES = 30
-_CONTROLS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-
-
-def plain(text: str) -> str:
-    """A name or a log must not steer the terminal."""
-    return _CONTROLS.sub(" ", text)
 
 
 def print_section(console: Console, title: str, entries: Iterable[str]) -> None:

@@ -1,7 +1,6 @@
 """The `trainrate` program: gathers the commands, and turns errors into exit statuses."""
 
 import importlib
-import io
 import pkgutil
 import sys
 
@@ -9,10 +8,17 @@ import click
 
 from trainrate.errors import BadData, JobError, UsageError
 from trainrate_services.cli import commands
+from trainrate_services.cli.streams import Outlet
+
+_EPILOG = """\b
+Start with:      trainrate doctor && trainrate run
+Tab completion:  eval "$(_TRAINRATE_COMPLETE=bash_source trainrate)"
+Exit status:     0 passed; 1 failed; 2 bad usage or input; 3 incomplete
+"""
 
 
 @click.group(
-    epilog="Exit status: 0 passed; 1 something failed; 2 bad usage or input; 3 incomplete.",
+    epilog=_EPILOG,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="trainrate")
@@ -25,10 +31,38 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
+    output = Outlet(sys.stdout)
+    sys.stdout, sys.stderr = output.text, Outlet(sys.stderr).text
+    status = _run_command()
+    sys.stdout.flush()
+    # A reader that has seen enough changes no verdict. A full disk has lost it.
+    if output.error and not isinstance(output.error, BrokenPipeError):
+        status = _refuse(f"The output cannot be written: {output.error.strerror}.", 1)
+    sys.exit(status)
+
+
+def _run_command() -> int | str | None:
     try:
-        app(prog_name="trainrate")
-    except (UsageError, JobError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, UsageError | BadData) else 1)
+        status: int | None = app(prog_name="trainrate", standalone_mode=False)
+    except SystemExit as ending:
+        return ending.code
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        print("Interrupted.", file=sys.stderr)
+        return 3
+    except (UsageError, BadData) as error:
+        return _refuse(str(error), 2)
+    except JobError as error:
+        return _refuse(str(error), 1)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        return _refuse(f"{error.filename}: {error.strerror}.", 2)
+    return status
+
+
+def _refuse(message: str, status: int) -> int:
+    print(f"Error: {message}", file=sys.stderr)
+    return status

@@ -2,12 +2,24 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import click
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
-PATH = click.Path(path_type=Path, readable=False)
+
+class _HomePath(click.Path):
+    """Expands `~`, which a shell leaves alone in `--out=~/results` and in variables."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return super().convert(Path(value).expanduser(), param, ctx)
+        except RuntimeError:
+            self.fail(f"{value} starts with the home of an unknown user.", param, ctx)
+
+
+PATH = _HomePath(path_type=Path, readable=False)
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else."
@@ -17,7 +29,13 @@ target_option = click.option(
     default="127.0.0.1:50050",
     metavar="HOST:PORT",
     show_default=True,
-    help="The coordinator.",
+    help="The coordinator to ask.",
+)
+source_target_option = click.option(
+    "--target",
+    default="",
+    metavar="HOST:PORT",
+    help="A coordinator, so that a run's id can stand for a path.",
 )
 
 

@@ -1,6 +1,7 @@
 """`trainrate run`: one path, whether the coordinator is elsewhere or in this process."""
 
 import asyncio
+import shlex
 import signal
 import socket
 import sys
@@ -56,7 +57,7 @@ def run_and_save(
         async with AsyncExitStack() as stack:
             address = target or await stack.enter_async_context(_local(folder.path, folders))
             stub = await stack.enter_async_context(calling(address))
-            return await _Client(stub, folder, notices).run(request)
+            return await _Client(stub, target, folder, notices).run(request)
 
     run = asyncio.run(call())
     if acceptance and not request.dry_run:
@@ -73,12 +74,13 @@ def run_and_save(
     status = acceptance.conclude(run, stderr=as_json) if acceptance else exit_status(run.state)
     if any(node.verdict == "fail" for node in run.verdicts):
         status = 1
-    sys.stdout.flush()
     if folder.error:
         _tell(f"\nError: cannot save in {folder.path}: {folder.error}.")
         return 1
-    unfinished = "" if run.state == State.STATE_SUCCEEDED else " --resume runs the rest."
-    _tell(f"\nSaved in {folder.path}.{unfinished}")
+    _tell(f"\nSaved in {folder.path}.")
+    if run.state != State.STATE_SUCCEEDED:
+        own = [workload.source for workload in folders]
+        _tell(f"To run the rest: {_command(target, 'run', '--resume', str(folder.path), *own)}")
     return status
 
 
@@ -92,15 +94,24 @@ async def _local(state: Path, folders: list[Workload]) -> AsyncIterator[str]:
             yield address
 
 
+def _command(target: str, *words: str) -> str:
+    return shlex.join(["trainrate", *words, *(["--target", target] if target else [])])
+
+
 def _tell(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
 class _Client:
     def __init__(
-        self, stub: "rpc.CoordinatorServiceAsyncStub", folder: RunFolder, notices: list[str]
+        self,
+        stub: "rpc.CoordinatorServiceAsyncStub",
+        target: str,
+        folder: RunFolder,
+        notices: list[str],
     ) -> None:
         self._stub = stub
+        self._target = target
         self._folder = folder
         self._notices = notices
         self._run = Run()
@@ -119,14 +130,18 @@ class _Client:
             _tell(f"Note: {notice}")
         if request.dry_run:
             return self._run
+        if self._target:
+            _tell(f"Run {self._run.run_id} on {self._target}")
+        if self._folder.error:
+            _tell(f"Warning: cannot save in {self._folder.path}: {self._folder.error}.")
         cancelling = asyncio.create_task(self._cancel_on_interrupt())
         try:
             await self._follow(responses)
             await self._refresh(self._run.run_id)
         except grpc.aio.AioRpcError as error:
-            run_id = self._run.run_id
+            status = _command(self._target, "status", self._run.run_id)
             self._folder.save(self._run)
-            _tell(f"Lost the coordinator ({error.details()}). Try `trainrate status {run_id}`.")
+            _tell(f"Lost the coordinator ({error.details()}). Try `{status}`.")
         finally:
             cancelling.cancel()
         return self._run

@@ -1,18 +1,18 @@
-"""Runs as tables. Every cell is plain text, whatever a user named things."""
+"""Runs and plans as tables."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from rich.console import Console, RenderableType
+from rich.console import RenderableType
 from rich.progress_bar import ProgressBar
-from rich.table import Table
 from rich.text import Text
 
 from trainrate.results import state_name
 from trainrate.timing.doubts import in_words, margin_of
 from trainrate.v1.event_pb2 import Progress
 from trainrate.v1.result_pb2 import Rate, Result, Run, State
+from trainrate_services.cli.terminal import make_console, make_table, number, plain
 
 _STYLES = {
     State.STATE_SUCCEEDED: "green",
@@ -21,27 +21,6 @@ _STYLES = {
     State.STATE_QUEUED: "dim",
 }
 _LOG_LINES = 12
-_PIPE_WIDTH = 1000
-
-
-def make_console(*, stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=False)
-    if not console.is_terminal:
-        console.width = _PIPE_WIDTH  # so that grep finds each row on one line
-    return console
-
-
-def make_table(columns: Sequence[str], rows: Iterable[Sequence[RenderableType]]) -> Table:
-    table = Table(box=None, header_style="bold", pad_edge=False)
-    for column in columns:
-        table.add_column(column, justify="right" if column == "rate" else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
-    return table
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def numbered_name(result: Result) -> str:
@@ -64,7 +43,7 @@ def outcome(result: Result) -> str:
     return f"failed: {result.failure.cause}" if result.failure.cause else state_name(result.state)
 
 
-def results_table(results: Sequence[Result], progress: Sequence[Progress | None]) -> Table:
+def results_table(results: Sequence[Result], progress: Sequence[Progress | None]) -> RenderableType:
     several_nodes = len({result.node for result in results}) > 1
     rows = []
     for result, live in zip(results, progress, strict=True):
@@ -96,8 +75,8 @@ def print_run(run: Run, progress: Mapping[int, Progress], *, verdicts: bool = Tr
     console.print(results_table(run.results, [progress.get(i) for i in range(len(run.results))]))
     for result in run.results:
         if lines := list(_details(result)):
-            console.print(f"\n{label(result)}", style="bold")
-            console.print("\n".join(f"  {line}" for line in lines), soft_wrap=True)
+            console.print(f"\n{plain(label(result))}", style="bold")
+            console.print("\n".join(f"  {plain(line)}" for line in lines), soft_wrap=True)
     if run.repeats:
         units = {result.name: f"{result.unit}/s" for result in run.results}
         rows = (

@@ -3,13 +3,19 @@ import sys
 import click
 from click import argument, option
 
-from trainrate_services.cli.options import json_option, share
+from trainrate_services.cli import completion
+from trainrate_services.cli.options import json_option, share, source_target_option
 
 
 @click.command("compare")
-@argument("base")
-@argument("new")
-@option("--fail-below", type=share, metavar="SHARE", help="Exit 1 on a greater loss, such as 3%.")
+@argument("base", shell_complete=completion.paths)
+@argument("new", shell_complete=completion.paths)
+@option(
+    "--fail-below",
+    type=share,
+    metavar="SHARE",
+    help="Exit 1 if NEW is slower by more than this, such as 3%.",
+)
 @option(
     "--noise",
     type=share,
@@ -23,7 +29,7 @@ from trainrate_services.cli.options import json_option, share
     is_flag=True,
     help="Give a ratio even where parameters, precision, data or revision differ.",
 )
-@option("--target", default="", metavar="HOST:PORT", help="A coordinator, for run ids.")
+@source_target_option
 @json_option
 def command(
     base: str,

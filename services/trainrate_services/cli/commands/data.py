@@ -13,6 +13,7 @@ from pathlib import Path
 import click
 
 from trainrate.data.catalog import DATASETS, dataset_name
+from trainrate_services.cli import completion
 from trainrate_services.cli.options import PATH, json_option
 
 MOST_PROBLEMS_SHOWN = 50
@@ -24,9 +25,20 @@ def command() -> None:
 
 
 @command.command(epilog=f"NAME is one of: {', '.join(DATASETS)}.")
-@click.argument("name")
-@click.option("--to", type=PATH, default="data", metavar="DIR", help="Where to make DIR/NAME.")
-@click.option("--mirror", metavar="URL", help="A folder with the files under their official names.")
+@click.argument("name", shell_complete=completion.one_of(*DATASETS))
+@click.option(
+    "--to",
+    type=PATH,
+    default="data",
+    metavar="DIR",
+    show_default=True,
+    help="Where to make DIR/NAME.",
+)
+@click.option(
+    "--mirror",
+    metavar="URL",
+    help="Download from this folder, which holds the files under their official names.",
+)
 @json_option
 def fetch(name: str, to: Path, mirror: str | None, as_json: bool) -> None:
     """Download a dataset, check it and unpack it. Run it again to resume."""
@@ -34,7 +46,7 @@ def fetch(name: str, to: Path, mirror: str | None, as_json: bool) -> None:
     from trainrate.errors import BadData
 
     name = dataset_name(name)
-    folder = (to.expanduser() / name).absolute()
+    folder = (to / name).absolute()
     try:
         with _progress(in_bytes=True) as show:
             fetched = download.fetch(DATASETS[name], folder, mirror, show)
@@ -51,15 +63,21 @@ def fetch(name: str, to: Path, mirror: str | None, as_json: bool) -> None:
 @command.command()
 @click.argument("path", type=PATH)
 @click.option(
-    "--format", "format_name", metavar="NAME", default="", help="Read it as this, without guessing."
+    "--format",
+    "format_name",
+    metavar="NAME",
+    default="",
+    help="The format to read it as. Default: told by its content.",
 )
 @json_option
 def check(path: Path, format_name: str, as_json: bool) -> None:
-    """Say what a dataset holds and which workloads read it, and name its broken files."""
+    """Say what a dataset holds, and name its broken files.
+
+    It also names the workloads that read it. Exit status: 0 if it is sound, else 2.
+    """
     from trainrate.data.describe import describe
     from trainrate_services.workloads import builtin_workload, workload_names
 
-    path = path.expanduser()
     with _progress(in_bytes=False) as show:
         found = describe(path, lambda done, total: show("Decoding", done, total), format_name)
     readers = found.format.readers({n: builtin_workload(n).spec.data for n in workload_names()})

@@ -1,14 +1,15 @@
 import sys
 
 import click
-from click import argument, option
+from click import argument
 
-from trainrate_services.cli.options import json_option
+from trainrate_services.cli import completion
+from trainrate_services.cli.options import json_option, source_target_option
 
 
 @click.command("diagnose")
-@argument("paths", nargs=-1, required=True, metavar="PATH...")
-@option("--target", default="", metavar="HOST:PORT", help="A coordinator; PATH may be a run id.")
+@argument("paths", nargs=-1, required=True, metavar="PATH...", shell_complete=completion.paths)
+@source_target_option
 @json_option
 def command(paths: tuple[str, ...], target: str, as_json: bool) -> None:
     """Name slow or wrong devices and nodes, and say why jobs failed.

@@ -6,14 +6,26 @@ from typing import Literal
 import click
 from click import argument, option
 
-from trainrate_services.cli.options import PATH, json_option
+from trainrate_services.cli import completion
+from trainrate_services.cli.options import PATH, json_option, source_target_option
 
 
 @click.command("report")
-@argument("paths", nargs=-1, required=True, metavar="PATH...")
-@option("--weights", type=PATH, metavar="FILE", help="JSON or YAML. Default: the run's own.")
+@argument("paths", nargs=-1, required=True, metavar="PATH...", shell_complete=completion.paths)
+@option(
+    "--weights",
+    type=PATH,
+    metavar="FILE",
+    help="Each workload's weight in the score, as JSON or YAML. Default: the run's own.",
+)
 @option("--penalize-variance", is_flag=True, help="Score each mean less its standard deviation.")
-@option("--price", multiple=True, type=float, metavar="N", help="Once for each PATH, in order.")
+@option(
+    "--price",
+    multiple=True,
+    type=float,
+    metavar="N",
+    help="The machine's price, to add the price of a point. Once for each PATH, in order.",
+)
 @option(
     "--formula",
     type=click.Choice(["trainrate", "milabench"]),
@@ -21,10 +33,26 @@ from trainrate_services.cli.options import PATH, json_option
     show_default=True,
     help="trainrate scores a typical device; milabench adds up a machine's.",
 )
-@option("--html", metavar="FILE", help="Write one self-contained page.")
-@option("--csv", is_flag=False, flag_value="-", metavar="[FILE]", help="Write or print CSV.")
-@option("--markdown", is_flag=False, flag_value="-", metavar="[FILE]", help="Write or print it.")
-@option("--target", default="", metavar="HOST:PORT", help="A coordinator; PATH may be a run id.")
+@option(
+    "--html", metavar="FILE", shell_complete=completion.paths, help="Write one self-contained page."
+)
+@option(
+    "--csv",
+    is_flag=False,
+    flag_value="-",
+    metavar="[FILE]",
+    shell_complete=completion.paths,
+    help="Write the table as CSV; without FILE, print it.",
+)
+@option(
+    "--markdown",
+    is_flag=False,
+    flag_value="-",
+    metavar="[FILE]",
+    shell_complete=completion.paths,
+    help="Write the report as Markdown; without FILE, print it.",
+)
+@source_target_option
 @json_option
 def command(
     paths: tuple[str, ...],
@@ -36,9 +64,10 @@ def command(
     as_json: bool,
     **outputs: str | None,
 ) -> None:
-    """Score results; with several paths, rank them on the work that they share.
+    """Score results, rank machines, or write a page to forward.
 
-    A PATH is a file, a folder or an archive, from trainrate, milarun or milabench.
+    A PATH is a file, a folder or an archive, from trainrate, milarun or milabench. Several are
+    ranked on the work that they share.
     """
     # Nearly all that this makes lives to its end, and looking for garbage took a fifth of its time.
     gc.disable()

@@ -5,39 +5,115 @@ from typing import Any
 import click
 from click import argument, option
 
+from trainrate_services.cli import completion
 from trainrate_services.cli.options import PATH, json_option, seconds, share
 
 
-@click.command("run", context_settings={"ignore_unknown_options": True})
-@argument("words", nargs=-1, metavar="[WORKLOAD|FOLDER]... [-- --PARAMETER VALUE...]")
-@option(
-    "--suite", default="", metavar="NAME|FILE", help="quick, acceptance, classic, all, or YAML."
+@click.command(
+    "run", cls=completion.WithParameters, context_settings={"ignore_unknown_options": True}
 )
-@option("--preset", default="", help="Default: standard on a GPU, tiny on a CPU.")
-@option("--data", metavar="PATH", help="A real dataset. Default: synthetic data.")
-@option("--device", multiple=True, help="Such as cuda, cuda:0,cuda:1 or cpu. Default: every GPU.")
-@option("--nodes", multiple=True, help="Names, or labels such as pool=new. Default: all.")
-@option("--placement", default="", help="each, solo, together, per_node or progression.")
-@option("--precision", help="fp32, tf32, bf16 or fp16.")
-@option("--compile", is_flag=True, help="Use torch.compile.")
-@option("--repeat", type=click.IntRange(1, 1000), metavar="N", help="Measure this many times.")
-@option("--tolerance", type=share, metavar="SHARE", help="Stop when this sure. Default: 1%.")
+@argument(
+    "words",
+    nargs=-1,
+    metavar="[WORKLOAD|FOLDER]... [-- --PARAMETER VALUE...]",
+    shell_complete=completion.run_words,
+)
+@option(
+    "--suite",
+    default="",
+    metavar="NAME|FILE",
+    shell_complete=completion.suites,
+    help="A set of workloads: quick, acceptance, classic, all, or your YAML file.",
+)
+@option(
+    "--preset",
+    default="",
+    metavar="NAME",
+    shell_complete=completion.presets,
+    help="The workloads' size. Default: standard on a GPU, tiny on a CPU.",
+)
+@option(
+    "--data",
+    metavar="PATH",
+    shell_complete=completion.paths,
+    help="A real dataset. Default: synthetic data.",
+)
+@option(
+    "--device",
+    multiple=True,
+    metavar="NAMES",
+    shell_complete=completion.one_of("cuda", "cpu", "xpu", "mps"),
+    help="Such as cuda, cuda:0,cuda:1 or cpu. Default: every GPU, or else the CPU.",
+)
+@option(
+    "--nodes",
+    multiple=True,
+    metavar="NAMES",
+    help="With --target: node names, or labels such as pool=new. Default: all.",
+)
+@option(
+    "--placement",
+    default="",
+    metavar="NAME",
+    shell_complete=completion.placements,
+    help="How to use several devices: each, solo, together, per_node or progression.",
+)
+@option(
+    "--precision",
+    metavar="NAME",
+    shell_complete=completion.precisions,
+    help="fp32, tf32, bf16 or fp16. Default: the preset's.",
+)
+@option("--compile", is_flag=True, help="Run the models through torch.compile.")
+@option("--repeat", type=click.IntRange(1, 1000), metavar="N", help="Measure in N new processes.")
+@option(
+    "--tolerance",
+    type=share,
+    metavar="SHARE",
+    help="Stop once the 95% interval is this narrow. Default: 1%.",
+)
 @option("--min-duration", type=seconds, metavar="TIME", help="But not sooner. Default: 5s.")
 @option("--max-duration", type=seconds, metavar="TIME", help="And not later. Default: 60s.")
-@option("--duration", type=seconds, metavar="TIME", help="Measure for this long instead.")
-@option("--max-count", type=float, metavar="N", help="Or stop after this many items.")
-@option("--sample-duration", type=seconds, metavar="TIME", help="A window. Default: 0.5s.")
+@option("--duration", type=seconds, metavar="TIME", help="Instead, measure for this long.")
+@option("--max-count", type=float, metavar="N", help="Instead, stop after this many items.")
+@option(
+    "--sample-duration",
+    type=seconds,
+    metavar="TIME",
+    help="The length of each timed window. Default: 0.5s.",
+)
 @option("--warmup", type=seconds, metavar="TIME", help="The least warm-up. Default: 1s.")
-@option("--timeout", type=seconds, metavar="TIME", help="Fail a job that takes longer.")
-@option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help="Default: 0.")
+@option(
+    "--timeout",
+    type=seconds,
+    metavar="TIME",
+    help="Fail a job that takes longer. Default: 30m more than it may measure.",
+)
+@option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    metavar="N",
+    help="Seeds weights, order and synthetic data. Default: 0.",
+)
 @option("--evaluate", is_flag=True, default=None, help="Add quality figures on held-out data.")
 @option("--save-checkpoints", is_flag=True, default=None, help="Keep the last and best weights.")
 @option("--tensorboard", is_flag=True, help="Write TensorBoard events.")
 @option("--out", type=PATH, metavar="DIR", help="Where to save. Default: results/<time>.")
 @option("--resume", type=PATH, metavar="DIR", help="Run what is missing or failed in a saved run.")
 @option("--target", default="", metavar="HOST:PORT", help="A coordinator. Default: run here.")
-@option("--baseline", default="", metavar="PATH", help="Accept or refuse each node against this.")
-@option("--fail-below", type=share, metavar="SHARE", help="With --baseline. Default: 3%.")
+@option(
+    "--baseline",
+    default="",
+    metavar="PATH",
+    shell_complete=completion.paths,
+    help="Accept or refuse each node against this earlier run.",
+)
+@option(
+    "--fail-below",
+    type=share,
+    metavar="SHARE",
+    help="With --baseline, refuse a node that is slower by more. Default: 3%.",
+)
 @option("--dry-run", is_flag=True, help="Print the plan and start nothing.")
 @json_option
 def command(
@@ -63,13 +139,16 @@ def command(
     """Measure workloads; with none named, the quick suite.
 
     `trainrate list WORKLOAD` shows the parameters, such as --batch-size 32 or --batch-size auto.
-    A TIME is 0.5, 90s, 5m or 8h.
+    A TIME is 0.5, 90s, 5m or 8h. A SHARE is 3% or 0.03.
     """
     from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
     from trainrate.v1.request_pb2 import Options
     from trainrate_services.cli.arguments import complete_request
     from trainrate_services.cli.run import run_and_save
+    from trainrate_services.suites import suite_names
 
+    if words and words[0] in suite_names():
+        raise click.UsageError(f"{words[0]} is a suite. Write --suite {words[0]}.")
     acceptance = None
     if baseline:
         from trainrate_services.cli.acceptance import Acceptance

@@ -1,0 +1,52 @@
+"""Consoles and tables. Every cell is plain text, whatever a user named things."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.segment import Segment
+from rich.table import Table
+from rich.text import Text
+
+_PIPE_WIDTH = 1000
+_CONTROLS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=False)
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH  # so that grep finds each row on one line
+    return console
+
+
+def make_table(columns: Sequence[str], rows: Iterable[Sequence[RenderableType]]) -> RenderableType:
+    table = Table(box=None, header_style="bold", pad_edge=False)
+    for column in columns:
+        table.add_column(column, justify="right" if column == "rate" else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(plain(cell)) if isinstance(cell, str) else cell for cell in row))
+    return _Unpadded(table)
+
+
+def plain(text: str) -> str:
+    """A name or a log must not steer the terminal."""
+    return _CONTROLS.sub(" ", text)
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+class _Unpadded:
+    """rich pads every row to the longest, which wraps into empty lines in a pager or a log."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for line in console.render_lines(self._table, options.reset_height(), pad=False):
+            length = len("".join(segment.text for segment in line).rstrip())
+            for segment in line:
+                yield Segment(segment.text[: max(length, 0)], segment.style)
+                length -= len(segment.text)
+            yield Segment.line()
