@@ -3,8 +3,9 @@ import asyncio
 import grpc
 import pytest
 
-from tests.processes import PATIENCE, serve
+from tests.processes import serve
 from trainrate.errors import UsageError
+from trainrate.rpc.transport import open_channel
 from trainrate.v1 import coordinator_pb2 as pb
 from trainrate.v1.result_pb2 import Result
 from trainrate.v1.workload_pb2 import WorkloadServiceRunRequest
@@ -31,15 +32,17 @@ def refusal(server, call):
     return str(caught.value)
 
 
-def keeping(mebibytes):
-    kept = [Result(name="kept", warnings=["x" * MIB])] * mebibytes
-    request = pb.CoordinatorServiceRunRequest(workloads=["vae"], devices=["cpu"], keep=kept)
-    return lambda stub: stub.Run(request, timeout=PATIENCE).read()
-
-
 def test_kept_results_may_be_large_but_not_endless(server):
-    assert "cannot be kept" in refusal(server, keeping(20))
-    assert "the limit is 128 MiB" in refusal(server, keeping(128))
+    kept = [Result(name="kept", warnings=["x" * MIB])] * 8
+    request = pb.CoordinatorServiceRunRequest(workloads=["vae"], devices=["cpu"], keep=kept)
+    assert "cannot be kept" in refusal(server, lambda stub: stub.Run(request).read())
+
+    async def send_too_much(_):
+        async with open_channel(server.address) as channel:
+            run = channel.unary_stream("/trainrate.v1.CoordinatorService/Run")
+            await run(bytes(256 * MIB + 1)).read()
+
+    assert "request has 268,435,457 bytes, and the limit is 256" in refusal(server, send_too_much)
 
 
 def test_the_rest_of_a_request_is_small(server):

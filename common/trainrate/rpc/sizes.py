@@ -9,15 +9,13 @@ import grpc
 
 _MIB = 2**20
 _REQUEST_BYTES = 4 * _MIB
-# For the results that a resumed run keeps, at about 3 kB each.
-_RESUMING_BYTES = 128 * _MIB
-# A long run of many devices has megabytes of windows.
-ANSWER_BYTES = 256 * _MIB
+# A whole run, at about 3 kB a result. What `Status` can give, a resumed run can send back.
+RUN_BYTES = 256 * _MIB
 
 
 def message_limit(service: str) -> int:
     """The largest message that the service's server takes in."""
-    return _RESUMING_BYTES if service == "CoordinatorService" else _REQUEST_BYTES
+    return RUN_BYTES if service == "CoordinatorService" else _REQUEST_BYTES
 
 
 def refusal_of_size(details: str | None) -> str:

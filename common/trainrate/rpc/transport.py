@@ -11,7 +11,7 @@ from grpc_reflection.v1alpha import reflection
 
 from trainrate.errors import JobError, UsageError
 from trainrate.rpc import tls
-from trainrate.rpc.sizes import ANSWER_BYTES, SizeGuard, message_limit
+from trainrate.rpc.sizes import RUN_BYTES, SizeGuard, message_limit
 from trainrate.rpc.token import client_interceptors, server_interceptors
 
 _PING_MS = 10_000
@@ -29,7 +29,7 @@ _CHANNEL_OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),  # or a new channel inherits an old one's backoff
     ("grpc.dns_enable_srv_queries", 0),
     ("grpc.service_config_disable_resolution", 1),
-    ("grpc.max_receive_message_length", ANSWER_BYTES),
+    ("grpc.max_receive_message_length", RUN_BYTES),
 )
 # Longer details turn into RESOURCE_EXHAUSTED, which hides the real code.
 _DETAIL_CHARACTERS = 2000

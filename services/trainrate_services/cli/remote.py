@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -109,13 +110,14 @@ async def _list_runs(target: str, as_json: bool) -> int:
         rows = (
             [
                 run.run_id,
+                time.strftime("%Y-%m-%d %H:%M", time.localtime(run.created.seconds)),
                 state_name(run.state),
                 f"{run.succeeded}/{run.planned}",
                 " ".join(run.workloads),
             ]
             for run in listing.runs
         )
-        make_console().print(make_table(["run", "state", "measured", "workloads"], rows))
+        make_console().print(make_table(["run", "created", "state", "measured", "workloads"], rows))
     return 0
 
 

@@ -13,16 +13,29 @@ from trainrate_services.cli.options import PATH, seconds
     "--listen",
     default="",
     metavar="HOST:PORT",
-    help="Default: 127.0.0.1:50051; the coordinator 50050.",
+    help="Where to serve gRPC. Default: 127.0.0.1:50051; the coordinator 50050.",
 )
 @option(
     "--allow-no-token",
     is_flag=True,
     help="Listen beyond loopback even though TRAINRATE_TOKEN is not set.",
 )
-@option("--metrics-listen", default="127.0.0.1:9400", metavar="HOST:PORT|off", show_default=True)
-@option("--state", type=PATH, default="~/.local/state/trainrate", metavar="DIR", show_default=True)
-@option("--node", default="", help="This machine's name. Default: its host name.")
+@option(
+    "--metrics-listen",
+    default="127.0.0.1:9400",
+    metavar="HOST:PORT|off",
+    show_default=True,
+    help="Where to serve /metrics for Prometheus.",
+)
+@option(
+    "--state",
+    type=PATH,
+    default="~/.local/state/trainrate",
+    metavar="DIR",
+    show_default=True,
+    help="Where to keep results and checkpoints.",
+)
+@option("--node", default="", metavar="NAME", help="This machine's name. Default: its host name.")
 @option("--data-root", type=PATH, metavar="DIR", help="Read datasets only from here.")
 @option(
     "--worker",
@@ -62,7 +75,7 @@ def command(
 ) -> None:
     """Serve one workload, or the coordinator, over gRPC.
 
-    Results and checkpoints go below --state. Each option has a variable, such as TRAINRATE_LISTEN.
+    Each option has a variable, such as TRAINRATE_LISTEN.
 
     Callers must send the token in TRAINRATE_TOKEN, if it is set. TRAINRATE_TLS_CERT and
     TRAINRATE_TLS_KEY turn TLS on, and TRAINRATE_TLS_CLIENT_CA makes it mutual.
