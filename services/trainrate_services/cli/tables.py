@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import RenderableType
 from rich.progress_bar import ProgressBar
+from rich.table import Table
 from rich.text import Text
 
 from trainrate.results import state_name
@@ -43,7 +44,7 @@ def outcome(result: Result) -> str:
     return f"failed: {result.failure.cause}" if result.failure.cause else state_name(result.state)
 
 
-def results_table(results: Sequence[Result], progress: Sequence[Progress | None]) -> RenderableType:
+def results_table(results: Sequence[Result], progress: Sequence[Progress | None]) -> Table:
     several_nodes = len({result.node for result in results}) > 1
     rows = []
     for result, live in zip(results, progress, strict=True):

@@ -19,13 +19,13 @@ def make_console(*, stderr: bool = False) -> Console:
     return console
 
 
-def make_table(columns: Sequence[str], rows: Iterable[Sequence[RenderableType]]) -> RenderableType:
-    table = Table(box=None, header_style="bold", pad_edge=False)
+def make_table(columns: Sequence[str], rows: Iterable[Sequence[RenderableType]]) -> Table:
+    table = _UnpaddedTable(box=None, header_style="bold", pad_edge=False)
     for column in columns:
         table.add_column(column, justify="right" if column == "rate" else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(plain(cell)) if isinstance(cell, str) else cell for cell in row))
-    return _Unpadded(table)
+    return table
 
 
 def plain(text: str) -> str:
@@ -37,14 +37,12 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
-class _Unpadded:
+class _UnpaddedTable(Table):
     """rich pads every row to the longest, which wraps into empty lines in a pager or a log."""
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
-
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        for line in console.render_lines(self._table, options.reset_height(), pad=False):
+        parts = super().__rich_console__(console, options)
+        for line in Segment.split_lines(part for part in parts if isinstance(part, Segment)):
             length = len("".join(segment.text for segment in line).rstrip())
             for segment in line:
                 yield Segment(segment.text[: max(length, 0)], segment.style)
