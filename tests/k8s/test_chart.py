@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import shutil
 import subprocess
 import tomllib
@@ -204,6 +205,29 @@ def test_nodes_may_be_changed_only_where_labels_are_wanted(plain, full):
 def test_the_nightly_arguments_stay_words(full):
     pod = full["CronJob", "trainrate-nightly"]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
     assert pod["containers"][0]["args"][1:] == ["--nodes", "a=b; c", "--max-count", "10000000"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "left"),
+    [
+        ("exit 0", {"baseline"}),
+        ("exit 1", set()),
+        (
+            "trap 'touch cancelled; exit 3' TERM; kill $PPID; while sleep 0.05; do :; done",
+            {"cancelled"},
+        ),
+    ],
+)
+def test_the_first_night_makes_a_baseline_unless_it_fails_or_is_stopped(
+    full, tmp_path, ending, left
+):
+    pod = full["CronJob", "trainrate-nightly"]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    (program := tmp_path / "trainrate").write_text(f'#!/bin/sh\nmkdir -p "$3"\n{ending}\n')
+    program.chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.defpath}", "BASELINE": "baseline"}
+    done = subprocess.run(pod["containers"][0]["command"], cwd=tmp_path, env=environment)
+    assert {path.name for path in tmp_path.iterdir()} - {"trainrate", "results"} == left
+    assert (done.returncode == 0) == ("baseline" in left)
 
 
 def test_the_dashboards_and_alerts_arrive_unchanged(full):

@@ -37,7 +37,10 @@ spec:
                   [ ! -e "$BASELINE" ] || exec trainrate run --baseline "$BASELINE" "$@"
                   echo "There is no baseline yet. This run becomes it, unless something fails."
                   first=results/$(date +%Y%m%d-%H%M%S)
-                  trainrate run --out "$first" "$@"
+                  # Passed on, so that deleting this Job cancels the run and frees the nodes.
+                  trap 'kill $!; wait' TERM
+                  trainrate run --out "$first" "$@" &
+                  wait $!
                   mv "$first" "$BASELINE"
                 - nightly
               args:
