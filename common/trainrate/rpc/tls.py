@@ -7,6 +7,7 @@ import ssl
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import grpc
 
@@ -40,7 +41,8 @@ def server_credentials() -> grpc.ServerCredentials:
         pair = (served[KEY], served[CERT])
         return grpc.ssl_server_certificate_configuration([pair], served.get(CLIENT_CA))
 
-    def renew() -> grpc.ServerCertificateConfiguration | None:
+    def renew() -> Any:
+        """None keeps the configuration as it is."""
         nonlocal served
         before, served = served, files.current()
         return None if served == before else configure()

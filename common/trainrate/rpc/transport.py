@@ -15,6 +15,7 @@ from trainrate.rpc.sizes import RUN_BYTES, SizeGuard, message_limit
 from trainrate.rpc.token import client_interceptors, server_interceptors
 
 _PING_MS = 10_000
+_CHECK_SECONDS = 10
 _SERVER_OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second server would quietly share the port
     ("grpc.http2.min_ping_interval_without_data_ms", _PING_MS // 2),
@@ -62,8 +63,8 @@ async def tls_problem(server: str, address: str) -> str:
         return ""
     try:
         async with open_channel(address) as channel:
-            check: Any = health_pb2_grpc.HealthStub(channel).Check
-            await check(health_pb2.HealthCheckRequest(), timeout=_PING_MS / 1000)
+            stub: Any = health_pb2_grpc.HealthStub(channel)
+            await stub.Check(health_pb2.HealthCheckRequest(), timeout=_CHECK_SECONDS)
     except grpc.aio.AioRpcError as error:
         if hint := tls.hint_of_tls(error.details()):
             return f"{server} does not answer.{hint}"

@@ -18,7 +18,8 @@ from trainrate.v1 import coordinator_pb2 as pb
 from trainrate.v1 import coordinator_pb2_grpc as rpc
 from trainrate.v1.event_pb2 import Event
 from trainrate.v1.result_pb2 import State
-from trainrate_services.cli.tables import make_console, make_table, print_run
+from trainrate_services.cli.tables import print_run
+from trainrate_services.cli.terminal import make_console, make_table
 
 CALL_SECONDS = 60
 # A pod that moves to another node takes its volume along.

@@ -4,11 +4,17 @@ from pathlib import Path
 import click
 from click import argument, option
 
+from trainrate_services.cli import completion
 from trainrate_services.cli.options import PATH, seconds
 
 
 @click.command("serve", context_settings={"auto_envvar_prefix": "TRAINRATE"})
-@argument("service", metavar="WORKLOAD|FOLDER|coordinator", envvar="TRAINRATE_SERVICE")
+@argument(
+    "service",
+    metavar="WORKLOAD|FOLDER|coordinator",
+    envvar="TRAINRATE_SERVICE",
+    shell_complete=completion.services,
+)
 @option(
     "--listen",
     default="",
@@ -86,7 +92,7 @@ def command(
         listen=listen,
         allow_no_token=allow_no_token,
         metrics_listen=metrics_listen,
-        state=state.expanduser().resolve(),
+        state=state.resolve(),
         node=node or socket.gethostname(),
         data_root=data_root,
         workers=workers,
