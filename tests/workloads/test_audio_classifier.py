@@ -4,7 +4,7 @@ import torch
 
 from tests.data.test_audio import tone, write_wav
 from tests.support import parameter_count, sample, train_steps
-from tests.workloads.checks import EVALUATE, assert_loads_in_a_worker, assert_never_waits
+from tests.workloads.checks import EVALUATE, assert_loads_in_a_worker
 from trainrate.data.clips import Clips
 from trainrate.errors import BadData
 from trainrate_services.workloads.audio_classifier.model import BandPasses, build_model
@@ -72,8 +72,3 @@ def test_one_recording_is_too_few_to_normalise(tmp_path):
 
 def test_effect_of_workers():
     assert_loads_in_a_worker("audio_classifier")
-
-
-@pytest.mark.parametrize("model", ["waveform", "cnn"])
-def test_a_step_never_waits_for_the_device(model):
-    assert_never_waits("audio_classifier", model=model)

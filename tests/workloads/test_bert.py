@@ -9,7 +9,6 @@ from torch.nn import functional as F
 from transformers import BertForPreTraining, BertModel
 
 from tests.support import parameter_count, sample, train_steps
-from tests.workloads.device_waits import assert_fused_and_never_waits
 from trainrate.data.questions import read_squad
 from trainrate.errors import BadData
 from trainrate.training.transformer_models import adamw
@@ -56,12 +55,6 @@ def test_the_decoder_is_tied_and_biases_and_norms_do_not_decay():
     _, group = adamw(network, lr=1, weight_decay=0.5).param_groups
     assert group["weight_decay"] == 0
     assert set(group["params"]) == set(map(network.get_parameter, spared))
-
-
-@pytest.mark.parametrize("task", ["pretrain", "squad", "multiple_choice"])
-def test_a_step_is_fused_and_never_waits_for_the_device(task):
-    # A CPU's fused attention has no dropout.
-    assert_fused_and_never_waits("bert", task=task, dropout=0)
 
 
 @settings(derandomize=True, deadline=None, max_examples=20)

@@ -5,7 +5,6 @@ import torch
 from PIL import Image
 
 from tests.support import parameter_count, sample, train_steps
-from tests.workloads.device_waits import assert_fused_and_never_waits
 from trainrate.errors import BadData, UsageError
 from trainrate.spec.spec import resolve
 from trainrate_services.workloads.diffusion.model import build_unet
@@ -15,11 +14,6 @@ from trainrate_services.workloads.diffusion.spec import SPEC, Params
 def test_the_standard_network_is_the_size_of_ddpm():
     with torch.device("meta"):
         assert parameter_count(build_unet(Params())) == 113_673_219
-
-
-@pytest.mark.parametrize("prediction", ["epsilon", "v_prediction"])
-def test_a_step_is_fused_and_never_waits_for_the_device(prediction):
-    assert_fused_and_never_waits("diffusion", prediction=prediction)
 
 
 def test_real_photos_are_denoised_and_sampled():

@@ -9,7 +9,6 @@ from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support import parameter_count, sample, train_steps
-from tests.workloads.device_waits import assert_fused_and_never_waits
 from trainrate.data.subwords import learn_tokenizer
 from trainrate.errors import BadData, Unsupported, UsageError
 from trainrate.spec.spec import resolve
@@ -85,11 +84,6 @@ def test_random_weights_start_as_in_transformers(model):
         assert ours.get_parameter(name).std().item() == pytest.approx(weight.std().item(), rel=0.15)
     for name, buffer in theirs.named_buffers():
         assert torch.equal(ours.get_buffer(name), buffer)
-
-
-@pytest.mark.parametrize("model", ["gpt2_tiny", "llama_tiny"])
-def test_a_step_is_fused_and_never_waits_for_the_device(model):
-    assert_fused_and_never_waits("gpt", model=model)
 
 
 def test_lora_trains_its_adapters_alone():

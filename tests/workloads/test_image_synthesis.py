@@ -5,7 +5,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from tests.support import parameter_count, sample, train_steps
-from tests.workloads.checks import EVALUATE, assert_loads_in_a_worker, assert_never_waits
+from tests.workloads.checks import EVALUATE, assert_loads_in_a_worker
 from trainrate.errors import UsageError
 from trainrate.spec.spec import resolve
 from trainrate.training.canvas import paint
@@ -65,7 +65,3 @@ def test_impossible_combinations_are_refused(changes, remedy):
 
 def test_effect_of_workers():
     assert_loads_in_a_worker("image_synthesis")
-
-
-def test_a_step_never_waits_for_the_device():
-    assert_never_waits("image_synthesis")

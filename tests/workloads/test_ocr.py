@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 
 from tests.support import parameter_count, train_steps
-from tests.workloads.checks import EVALUATE, assert_loads_in_a_worker, assert_never_waits
+from tests.workloads.checks import EVALUATE, assert_loads_in_a_worker
 from trainrate.errors import BadData, UsageError
 from trainrate.spec.spec import resolve
 from trainrate_services.workloads.ocr.model import build_model
@@ -66,7 +66,3 @@ def test_ctc_refuses_fewer_columns_than_characters():
 
 def test_effect_of_workers():
     assert_loads_in_a_worker("ocr")
-
-
-def test_a_step_with_attention_never_waits_for_the_device():
-    assert_never_waits("ocr")

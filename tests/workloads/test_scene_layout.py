@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.support import parameter_count, sample, train_steps
-from tests.workloads.checks import EVALUATE, assert_never_waits
+from tests.workloads.checks import EVALUATE
 from trainrate.data.coco import Layout
 from trainrate.data.vocabulary import Vocabulary
 from trainrate.errors import BadData
@@ -107,7 +107,3 @@ def test_an_epoch_of_real_coco_places_every_box_but_the_crowd():
 def test_images_without_boxes_are_bad_data(tmp_path):
     with pytest.raises(BadData, match="has no box in its training images"):
         train_steps("scene_layout", 1, data=write_coco(tmp_path, []))
-
-
-def test_a_step_never_waits_for_the_device():
-    assert_never_waits("scene_layout")

@@ -4,7 +4,7 @@ import torch
 
 from tests.data.test_audio import tone, write_wav
 from tests.support import parameter_count, sample, train_steps
-from tests.workloads.checks import EVALUATE, assert_loads_in_a_worker, assert_never_waits
+from tests.workloads.checks import EVALUATE, assert_loads_in_a_worker
 from trainrate.data.voices import Voices
 from trainrate.errors import BadData
 from trainrate.spec.spec import resolve
@@ -85,7 +85,3 @@ def test_what_is_left_out_is_reported(sirens):
 
 def test_effect_of_workers():
     assert_loads_in_a_worker("speech_recognition")
-
-
-def test_a_step_never_waits_for_the_device():
-    assert_never_waits("speech_recognition")

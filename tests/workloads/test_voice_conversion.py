@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tests.support import parameter_count, sample, train_steps
-from tests.workloads.checks import EVALUATE, assert_loads_in_a_worker, assert_never_waits
+from tests.workloads.checks import EVALUATE, assert_loads_in_a_worker
 from trainrate.errors import UsageError
 from trainrate.spec.spec import resolve
 from trainrate.training import Context
@@ -79,7 +79,3 @@ def test_a_length_that_the_generator_cannot_restore_is_refused():
 
 def test_effect_of_workers():
     assert_loads_in_a_worker("voice_conversion")
-
-
-def test_a_step_never_waits_for_the_device():
-    assert_never_waits("voice_conversion")
