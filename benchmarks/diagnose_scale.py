@@ -15,26 +15,18 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from google.protobuf.message import Message
 
+from benchmarks.growth import Budget, Cost, peak_gigabytes
+from benchmarks.servers import TRAINRATE
 from trainrate.results import to_json
 from trainrate.v1.result_pb2 import Result, Run, State
 
 WORKLOADS = 10
-MOST_SECONDS, MOST_GIGABYTES, AT_DEVICES = 30, 2, 4096
-#: How much more a device may cost in the largest fleet than in the smallest.
-MOST_GROWTH = 1.3
+BUDGET = Budget(size=4096, unit="devices", seconds=30, gigabytes=2, growth=1.3)
 SLOW_EVERY = 64
-
-
-class Cost(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    gigabytes: float
 
 
 def fill_numbers(message: Message, generator: random.Random) -> None:
@@ -97,7 +89,7 @@ def write_fleet(folder: Path, nodes: int, windows: int) -> None:
 
 
 def diagnose(path: Path, nodes: int) -> Cost:
-    command = [sys.executable, "-m", "trainrate_services.cli", "diagnose", "--json", str(path)]
+    command = [*TRAINRATE, "diagnose", "--json", str(path)]
     began = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.PIPE)
     assert process.stdout
@@ -107,27 +99,12 @@ def diagnose(path: Path, nodes: int) -> Cost:
     found = {(lag["node"], lag["index"]) for lag in json.loads(output)["slow_devices"]}
     if found != {(f"node-{node:04}", 0) for node in range(0, nodes, SLOW_EVERY)}:
         sys.exit(f"diagnose named the wrong devices: {sorted(found)}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, peak / 1e9)
-
-
-def misses(layout: str, costs: dict[int, Cost]) -> Iterator[str]:
-    for devices, cost in costs.items():
-        allowance = max(1, devices / AT_DEVICES)
-        if cost.seconds >= MOST_SECONDS * allowance:
-            yield f"{layout}: {devices:,} devices took {MOST_SECONDS * allowance:g} s or more"
-        if cost.gigabytes >= MOST_GIGABYTES * allowance:
-            yield f"{layout}: {devices:,} devices took {MOST_GIGABYTES * allowance:g} GB or more"
-    small, large = min(costs), max(costs)
-    for name in ("cpu_seconds", "gigabytes"):
-        growth = getattr(costs[large], name) / getattr(costs[small], name)
-        if growth > MOST_GROWTH * large / small:
-            yield f"{layout}: {name} grew {growth:.1f}× for {large / small:g}× the devices"
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, peak_gigabytes(usage))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("devices", nargs="*", type=int, default=[1024, 2048, AT_DEVICES])
+    parser.add_argument("devices", nargs="*", type=int, default=[1024, 2048, BUDGET.size])
     parser.add_argument("--windows", type=int, default=24, help="in each result; 24 are 12 s")
     arguments = parser.parse_args()
     costs: dict[str, dict[int, Cost]] = {"whole": {}, "nodes": {}}
@@ -143,7 +120,7 @@ def main() -> int:
                     f"{cost.cpu_seconds:>7.1f}{cost.gigabytes:>9.2f}",
                     flush=True,
                 )
-    missed = [miss for layout, own in costs.items() for miss in misses(layout, own)]
+    missed = [f"{layout}: {miss}" for layout, own in costs.items() for miss in BUDGET.misses(own)]
     for miss in missed:
         print(f"MISSED: {miss}")
     return int(bool(missed))

@@ -16,11 +16,12 @@ from pathlib import Path
 import grpc
 import psutil
 
+from benchmarks.servers import TRAINRATE, serve
 from trainrate.hardware.cpu import allowed_cores
 from trainrate.v1.workload_pb2 import WorkloadServiceRunRequest
 from trainrate.v1.workload_pb2_grpc import WorkloadServiceStub
 
-TRAINRATE = str(Path(sys.executable).with_name("trainrate"))
+TAB = ("_TRAINRATE_COMPLETE=bash_complete", "COMP_WORDS=trainrate run gpt --", "COMP_CWORD=3")
 
 
 def seconds_for(*command: str, repeats: int = 9) -> float:
@@ -32,8 +33,8 @@ def seconds_for(*command: str, repeats: int = 9) -> float:
     return statistics.median(once() for _ in range(repeats))
 
 
-def megabytes(process: subprocess.Popen[str]) -> float:
-    return float(psutil.Process(process.pid).memory_info().rss) / 1e6
+def megabytes(pid: int) -> float:
+    return float(psutil.Process(pid).memory_info().rss) / 1e6
 
 
 def bare_grpc_megabytes() -> float:
@@ -44,34 +45,28 @@ def bare_grpc_megabytes() -> float:
     ) as bare:
         assert bare.stdout
         bare.stdout.readline()
-        size = megabytes(bare)
+        size = megabytes(bare.pid)
         bare.communicate("\n")
     return size
 
 
 def idle_worker_megabytes(state: str) -> float:
     """After a job, since that is how a worker spends most of its life."""
-    addresses = ["--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0"]
-    command = [TRAINRATE, "serve", "vae", f"--state={state}", *addresses]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as worker:
-        try:
-            assert worker.stderr
-            port = re.findall(r"on port (\d+)", worker.stderr.readline())[0]
-            options = [("grpc.enable_http_proxy", 0)]
-            with grpc.insecure_channel(f"127.0.0.1:{port}", options) as channel:
-                request = WorkloadServiceRunRequest()
-                request.options.duration = 1
-                *_, last = WorkloadServiceStub(channel).Run(request)
-            assert last.event.finished.succeeded, "the worker's job failed"
-            return megabytes(worker)
-        finally:
-            worker.terminate()
+    with (
+        serve("vae", Path(state)) as worker,
+        grpc.insecure_channel(worker.address, [("grpc.enable_http_proxy", 0)]) as channel,
+    ):
+        request = WorkloadServiceRunRequest()
+        request.options.duration = 1
+        *_, last = WorkloadServiceStub(channel).Run(request)
+        assert last.event.finished.succeeded, "the worker's job failed"
+        return megabytes(worker.process.pid)
 
 
 def quick_suite_seconds(out: str) -> tuple[float, float]:
     """Until the first rate is printed, and until the end."""
     began = time.perf_counter()
-    command = [TRAINRATE, "run", "--suite=quick", f"--out={out}"]
+    command = [*TRAINRATE, "run", "--suite=quick", f"--out={out}"]
     with subprocess.Popen(
         command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     ) as run:
@@ -91,8 +86,9 @@ def main() -> int:
         first_rate, whole_suite = quick_suite_seconds(folder)
         rows = [
             ("idle worker", idle_worker_megabytes(folder), "MB", 60, grpc_alone),
-            ("trainrate --help", seconds_for(TRAINRATE, "--help"), "s", 0.5, python),
-            ("trainrate list", seconds_for(TRAINRATE, "list"), "s", 0.5, python),
+            ("trainrate --help", seconds_for(*TRAINRATE, "--help"), "s", 0.5, python),
+            ("trainrate list", seconds_for(*TRAINRATE, "list"), "s", 0.5, python),
+            ("a Tab", seconds_for("env", *TAB, *TRAINRATE), "s", 0.5, python),
             ("quick suite: first rate", first_rate, "s", 10, torch),
             ("quick suite: all", whole_suite, "s", 60, torch),
         ]

@@ -6,24 +6,21 @@ Usage: python -m benchmarks.harness [--seconds N]
 import argparse
 import itertools
 import json
-import os
-import re
 import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from benchmarks.servers import TRAINRATE, serve
 from trainrate.hardware.cpu import allowed_cores
 from trainrate.meter import Meter
 
-TRAINRATE = (sys.executable, "-m", "trainrate_services.cli")
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 STEPS = 200_000
 TURNS = 60
 SCRAPE_SECONDS = 2
@@ -69,7 +66,7 @@ def timer_cost() -> bool:
     return ratio <= 2
 
 
-def run(*arguments: object, while_waiting: Callable[[], None] = lambda: None) -> Any:
+def run(*arguments: object, while_waiting: Callable[[], object] = lambda: None) -> Any:
     with tempfile.TemporaryDirectory() as out:
         command = [*TRAINRATE, "run", "--out", out, "--evaluate", *map(str, arguments)]
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -82,41 +79,26 @@ def run(*arguments: object, while_waiting: Callable[[], None] = lambda: None) ->
     return result
 
 
-def serve(
-    service: object, state: str, *options: str, threads: int = 1
-) -> tuple[subprocess.Popen[str], str, str]:
-    """A server, its port, and that of its metrics."""
-    command = [*TRAINRATE, "serve", str(service), "--state", state, *options]
-    command += ["--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]
-    environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
-    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment)
-    assert process.stderr
-    found = (re.search(r"port (\d+), metrics on port (\d+)", line) for line in process.stderr)
-    ports = next(filter(None, found))
-    return process, ports[1], ports[2]
-
-
 def harness_cost(seconds: float, *, spare_core: bool) -> bool:
     """A GPU's host has cores to spare. Without one, the servers take their time from the job."""
     threads = max(1, len(allowed_cores()) - spare_core)
-    with tempfile.TemporaryDirectory() as state:
-        worker, port, metrics = serve(
-            Path(__file__).with_name("vae_by_turns"), state, threads=threads
+    folder, environment = (
+        Path(__file__).with_name("vae_by_turns"),
+        {"OMP_NUM_THREADS": str(threads)},
+    )
+    with ExitStack() as stack:
+        state = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        worker = stack.enter_context(serve(folder, state, environment=environment))
+        # The workload stops its worker for each bare turn, and may have failed in one.
+        stack.callback(worker.process.send_signal, signal.SIGCONT)
+        entry = f"--worker=vae_by_turns={worker.address}"
+        coordinator = stack.enter_context(serve("coordinator", state, entry))
+        # Half of the time is the bare generator's, so this is a window every 0.5 s of its own.
+        result = run(
+            *("vae_by_turns", "--target", coordinator.address, "--preset", "standard"),
+            *("--duration", seconds, "--sample-duration", 1),
+            while_waiting=worker.metrics,
         )
-        entry = f"vae_by_turns=127.0.0.1:{port}"
-        coordinator, target, _ = serve("coordinator", state, "--worker", entry)
-        try:
-            # Half of the time is the bare generator's, so this is a window every 0.5 s of its own.
-            result = run(
-                *("vae_by_turns", "--target", f"127.0.0.1:{target}", "--preset", "standard"),
-                *("--duration", seconds, "--sample-duration", 1),
-                while_waiting=lambda: DIRECT.open(f"http://127.0.0.1:{metrics}/metrics").read(),
-            )
-        finally:
-            for process in (coordinator, worker):
-                process.send_signal(signal.SIGCONT)
-                process.terminate()
-                process.wait()
     cost, margin = result["quality"]["cost"], result["quality"]["margin"]
     print(
         f"The harness, telemetry and scraping cost vae {cost:.2%} ± {margin:.2%} against the bare "

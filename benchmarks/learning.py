@@ -14,6 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.servers import TRAINRATE
 from benchmarks.tutorials.vae import FASHION_MNIST
 
 # A title; the arguments; the quality figure; and what it must beat, a number or another figure.
@@ -79,7 +80,7 @@ MARGINS = dict.fromkeys(("names", "digits", "Omniglot", "tags"), 0.25)
 
 def quality_of(arguments: list[str]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "trainrate_services.cli", "run", *arguments]
+        command = [*TRAINRATE, "run", *arguments]
         command += ["--device=cpu", "--evaluate", "--json", f"--out={out}"]
         done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:

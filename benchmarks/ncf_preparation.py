@@ -17,25 +17,18 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from unittest import mock
 
 import numpy as np
 
+from benchmarks.growth import Budget, Cost, peak_gigabytes
 from trainrate.job import CHILD_ENVIRONMENT, Job, Link
 from trainrate_services.workloads import builtin_workload
 
 USERS, MOVIES = 138_493, 26_744
-MOST_SECONDS, MOST_GIGABYTES = 30, 3
-#: How much more a rating may cost in the largest file than in the smallest.
-MOST_GROWTH = 1.5
+BUDGET = Budget(size=20_000_000, unit="ratings", seconds=30, gigabytes=3, growth=1.5)
 ROWS_PER_WRITE = 200_000
-
-
-class Cost(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    gigabytes: float
 
 
 class FirstBatch(Exception):
@@ -79,24 +72,9 @@ def prepare(file: Path) -> Cost:
         with mock.patch.object(Context, "batches", stop_at_first_batch):
             Measurement(workload, job, mock.Mock(Link)).run(train)
     except FirstBatch:
-        unit = 1 if sys.platform == "darwin" else 1024
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-        return Cost(time.perf_counter() - began, time.process_time() - cpu_began, peak / 1e9)
+        peak = peak_gigabytes(resource.getrusage(resource.RUSAGE_SELF))
+        return Cost(time.perf_counter() - began, time.process_time() - cpu_began, peak)
     raise AssertionError("ncf never asked for a batch")
-
-
-def misses(costs: dict[float, Cost]) -> Iterator[str]:
-    for millions, cost in costs.items():
-        allowance = max(1, millions / 20)
-        if cost.seconds >= MOST_SECONDS * allowance:
-            yield f"{millions:g} million took {MOST_SECONDS * allowance:g} s or more"
-        if cost.gigabytes >= MOST_GIGABYTES * allowance:
-            yield f"{millions:g} million took {MOST_GIGABYTES * allowance:g} GB or more"
-    small, large = min(costs), max(costs)
-    for name in ("cpu_seconds", "gigabytes"):
-        growth = getattr(costs[large], name) / getattr(costs[small], name)
-        if growth > MOST_GROWTH * large / small:
-            yield f"{name} grew {growth:.1f} times for {large / small:g} times the ratings"
 
 
 def main() -> int:
@@ -114,13 +92,13 @@ def main() -> int:
             append_ratings(file, count - written, generator)
             written = count
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                cost = costs[millions] = pool.submit(prepare, file).result()
+                cost = costs[count] = pool.submit(prepare, file).result()
             print(
                 f"{count:>12,}{cost.seconds:>9.1f}{cost.cpu_seconds:>8.1f}"
                 f"{cost.cpu_seconds / millions:>15.2f}{cost.gigabytes:>9.2f}",
                 flush=True,
             )
-    missed = list(misses(costs))
+    missed = list(BUDGET.misses(costs))
     for miss in missed:
         print(f"MISSED: {miss}")
     return int(bool(missed))
