@@ -1,4 +1,4 @@
-"""trainrate's timer for a training script of your own."""
+"""The public API for a training script of your own: trainrate's timer."""
 
 import socket
 import sys

@@ -1,1 +1,1 @@
-"""The worker, the coordinator, the command line and the workloads."""
+"""The worker, the coordinator, the command line and the workloads. All of it is private."""

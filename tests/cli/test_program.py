@@ -33,6 +33,8 @@ def pipe_without_reader():
 
 def test_every_option_has_a_help_and_no_summary_is_cut_short():
     for path, command in commands():
+        options = [param for param in command.params if isinstance(param, click.Option)]
+        assert [option.name for option in options if not option.help] == [], path
         text = CliRunner().invoke(app, [*path, "--help"], terminal_width=78).output
         assert "..." not in text.partition("Commands:")[2], path
 

@@ -1,4 +1,4 @@
-"""What a workload's spec.py uses. Nothing here imports torch."""
+"""The public API for a workload's spec.py. Its submodules are private, and none imports torch."""
 
 from trainrate.spec.params import param
 from trainrate.spec.spec import Goal, Preset, Spec

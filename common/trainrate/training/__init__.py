@@ -1,4 +1,4 @@
-"""What a workload's train.py uses. Only a job's child process imports this, and torch."""
+"""The public API for a workload's train.py. Its submodules are private. It imports torch."""
 
 from trainrate.errors import BadData, Unsupported, WrongResult
 from trainrate.training.context import Context, Step
