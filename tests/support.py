@@ -31,6 +31,8 @@ def need(present, reason):
 
 def samples_root():
     root = os.environ.get("TRAINRATE_SAMPLES")
+    if root == "none":  # said on purpose, by a CI that cannot have them
+        pytest.skip("needs the real samples, and TRAINRATE_SAMPLES is none")
     need(root, "TRAINRATE_SAMPLES does not name the folder of real samples")
     return Path(root).resolve()
 
