@@ -18,6 +18,7 @@ from typing import Any, BinaryIO
 
 from google.protobuf.json_format import MessageToDict
 
+from trainrate.data.roots import confine_reading
 from trainrate.failures import explain
 from trainrate.job import Job
 from trainrate.spec.workload import load_workload
@@ -62,6 +63,8 @@ class SocketLink:
 
 def confine(job: Job) -> None:
     """Before any thread starts, so that all of them inherit the cores."""
+    if job.roots:  # and its own scratch folder, where synthetic photos go
+        confine_reading([*job.roots, os.environ["TMPDIR"]])
     if job.cores and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, job.cores)
     if job.memory_limit:

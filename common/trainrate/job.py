@@ -32,6 +32,8 @@ class Job:
     files: str
     seed: int = 0
     data: str | None = None
+    #: If any, it reads files only below these.
+    roots: list[str] = field(default_factory=list)
     evaluate: bool = False
     save_checkpoints: bool = False
     cores: list[int] = field(default_factory=list)

@@ -19,6 +19,7 @@ MOST_OBJECTS = 25_000_000
 MALFORMED = (
     *(json_format.ParseError, ValueError, LookupError, TypeError, AttributeError),
     *(ArithmeticError, RecursionError),
+    SystemError,  # protobuf's, for a name that is not valid text
 )
 _EPOCH, _SECOND = datetime.fromtimestamp(0, UTC), timedelta(seconds=1)
 

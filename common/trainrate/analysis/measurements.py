@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from trainrate.analysis.work import work_key, work_name
-from trainrate.timing.student import student_95
+from trainrate.timing.student import NORMAL_95, student_95
 from trainrate.v1.result_pb2 import Result, State
 
 _COPYING = ("bandwidth", "all_reduce")
 #: Workloads that each test one part, and milabench's names for its matrix products.
 _PROBES = {"": ("matmul", *_COPYING), "milabench": ("fp32", "tf32", "fp16", "bf16")}
-NORMAL_95 = 1.96
 _SPANS = 8
 _ERROR_OF_ONE_WINDOW = 0.03
 

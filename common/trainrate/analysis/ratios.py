@@ -9,9 +9,9 @@ from itertools import zip_longest
 from statistics import NormalDist
 from typing import Literal
 
-from trainrate.analysis.measurements import NORMAL_95, Measured
+from trainrate.analysis.measurements import Measured
 from trainrate.analysis.peers import MAD_TO_DEVIATION, MEDIAN_ERROR
-from trainrate.timing.student import student_95
+from trainrate.timing.student import NORMAL_95, student_95
 
 #: The standard deviation of the ratio of two runs of unchanged work. On A100s it is 0.7%, with
 #: tails so heavy that a 95% interval needs 1%.

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from trainrate.spec.bounds import LARGEST_NUMBER
 from trainrate.v1.result_pb2 import Result, Run
 
 
@@ -16,6 +17,10 @@ class Recorded:
     samples: int = 0
     mean: float = 0.0
     std: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not all(0 <= count <= LARGEST_NUMBER for count in (self.jobs, self.samples)):
+            raise ValueError("it holds a count that no run gives")
 
 
 @dataclass

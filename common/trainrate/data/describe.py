@@ -58,6 +58,8 @@ def _named(name: str) -> Format:
 
 def _recognise(path: Path) -> Format:
     files = list_files(path)
+    if {path / "run.json", path / "windows.csv"} <= {*files}:
+        raise BadData(path, "is a saved run, not a dataset. Read it with `trainrate report`.")
     for format_ in FORMATS:
         if format_.claims(path, files):
             return format_

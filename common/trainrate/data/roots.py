@@ -13,10 +13,9 @@ _roots: list[str] = []
 _real_folder = lru_cache(maxsize=2**16)(os.path.realpath)
 
 
-def confine_reading(roots: Iterable[str | Path], scratch: str | Path) -> None:
-    """For the rest of this process. Without `roots` there is no bound."""
+def confine_reading(roots: Iterable[str | Path]) -> None:
+    """For the rest of this process. The first is the one that errors name."""
     _roots[:] = map(_as_root, roots)
-    allow_reading(scratch)
 
 
 def allow_reading(folder: str | Path) -> None:

@@ -32,6 +32,8 @@ def parse_devices(names: Sequence[str]) -> list[str]:
     if len(parsed) > MOST_DEVICES:
         raise UsageError(f"{len(parsed):,} devices are named. Name {MOST_DEVICES:,} at most.")
     for name in parsed:
+        if kind_of(name) in ("gpu", "rocm", "hip"):
+            raise UsageError(f"{name!r} is not a device. Write cuda for NVIDIA's and AMD's GPUs.")
         if kind_of(name) not in _KINDS:
             raise unknown_name("kind of device", kind_of(name), _KINDS)
         if not re.fullmatch(r"mps|(cpu|cuda|xpu)(:(0|[1-9][0-9]{0,3}))?", name):

@@ -88,5 +88,6 @@ def complete_request(
     if request.options.HasField("data") and not request.options.data:
         raise UsageError("--data is empty. Name a dataset, or leave it out for synthetic data.")
     if request.options.data and not remote:  # so that --resume works from any folder
-        request.options.data = str(Path(request.options.data).expanduser().absolute())
+        data = os.path.expanduser(request.options.data)  # noqa: PTH111 (Path's may raise)
+        request.options.data = str(Path(data).absolute())
     return list(folders.values()), notices

@@ -7,6 +7,7 @@ import itertools
 import os
 import re
 import shutil
+import tempfile
 import time
 from pathlib import Path
 
@@ -34,14 +35,17 @@ class RunFolder:
         self.error: str | None = None
         self._tensorboard = tensorboard
         self._next_save = 0.0
-        if not replace and (self.path / RUN_FILE).exists():
+        if not replace and os.access(self.path / RUN_FILE, os.F_OK):
             raise UsageError(f"{self.path} holds a run. Choose another --out, or use --resume.")
         absolute = self.path.absolute()
-        nearest = next(folder for folder in (absolute, *absolute.parents) if folder.exists())
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        nearest = next(filter(os.path.lexists, (absolute, *absolute.parents)))
+        try:  # permissions do not tell, for root or on a network's disk
+            tempfile.TemporaryFile(dir=nearest).close()
+        except OSError as error:
             raise UsageError(
-                f"{nearest} is no writable folder. Choose another --out than {self.path}."
-            )
+                f"{nearest} is no writable folder: {error.strerror}. "
+                f"Choose another --out than {self.path}."
+            ) from None
 
     def save(self, run: Run) -> None:
         """A full disk does not stop the measuring, whose results can still be printed."""

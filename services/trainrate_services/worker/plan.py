@@ -20,8 +20,8 @@ from trainrate.hardware.devices import (
 )
 from trainrate.job import Job
 from trainrate.results import struct_values, to_struct
-from trainrate.spec.bounds import check_request
 from trainrate.spec.describe import describe
+from trainrate.spec.request_size import check_request
 from trainrate.spec.spec import all_fields, ineffective, resolve
 from trainrate.spec.workload import Workload
 from trainrate.v1.result_pb2 import Device, Result, State
@@ -107,6 +107,7 @@ class Planner:
             files="",
             seed=options.seed,
             data=options.data or None,
+            roots=list(map(str, self._roots)),
             evaluate=options.evaluate,
             save_checkpoints=options.save_checkpoints,
         )

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from trainrate.analysis.readers.figures import are_usable
 from trainrate.analysis.readers.masking import mask
 from trainrate.failures import OUT_OF_MEMORY
 from trainrate.timing.estimate import Estimate
@@ -58,6 +59,8 @@ def _natural(text: str) -> float | str:
 
 def succeed(result: Result) -> None:
     """Judge its windows as those of our own jobs are judged: warm-up, rate and interval."""
+    if not are_usable(result.windows):
+        raise ValueError("it holds a sample that no measurement gives")
     windows = [window for window in result.windows if not window.warmup]
     found = Estimate(windows, _TOLERANCE)
     for window in windows[: found.cut]:

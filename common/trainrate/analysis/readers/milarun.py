@@ -7,6 +7,7 @@ import statistics
 from pathlib import PurePosixPath
 from typing import Any
 
+from trainrate.analysis.readers.figures import LARGEST
 from trainrate.analysis.readers.imported import (
     MEBIBYTE,
     failure_in,
@@ -107,6 +108,8 @@ def add_summary(summary: dict[str, Any], name: PurePosixPath, source: Source) ->
             result.rate.value = part["mean"] * len(indices) * _conversion(result)
             if is_positive(figures.get("peak_memory")):
                 result.peak_memory.device_bytes = figures["peak_memory"] * MEBIBYTE
+            if not 0 <= part["std"] < LARGEST:
+                raise ValueError(f"{test} has a std of {part['std']}")
             _add_repeats(source, result, jobs, part["std"] / part["mean"])
             recorded = Recorded(
                 jobs=jobs, samples=int(part["n"]), mean=part["mean"], std=part["std"]

@@ -9,7 +9,7 @@ from trainrate.escaping import markdown_text
 from trainrate_services.cli.findings import STYLES, plain
 from trainrate_services.cli.report import wording
 from trainrate_services.cli.report.wording import Table
-from trainrate_services.cli.tables import make_console, make_table
+from trainrate_services.cli.terminal import make_console, make_table
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from trainrate.analysis.findings import counted, listing
 from trainrate.analysis.ranking import Ranking
 from trainrate.analysis.report import Report
 from trainrate.analysis.rows import Row
-from trainrate_services.cli.tables import number
+from trainrate_services.cli.terminal import number
 
 _MOST_LINES = 12
 _MOST_DOUBTS = 2
@@ -52,6 +52,8 @@ def margin(row: Row) -> str:
     if not row.interval or not row.rate:
         return ""
     share = (row.interval[1] - row.interval[0]) / 2 / row.rate
+    if share > 1:  # only repeats that lie far apart give this, and not symmetrically
+        return "too wide"
     return f"±{share:.1%}" if share >= 0.001 else f"±{share:.2%}"
 
 
