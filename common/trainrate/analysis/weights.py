@@ -28,7 +28,7 @@ def read_weights(path: Path) -> dict[str, float]:
             weight = entry.get("weight") if entry.get("enabled", True) else 0
         if type(weight) not in (int, float) or not 0 <= weight <= LARGEST_NUMBER:
             raise UsageError(
-                f"{path}: the weight of {name!r} must be a number from 0 to {LARGEST_NUMBER}."
+                f"{path}: the weight of {name!r} must be a number from 0 to {LARGEST_NUMBER:g}."
             )
         weights[str(name)] = float(weight)
     if not any(weights.values()):

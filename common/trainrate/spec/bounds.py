@@ -5,7 +5,7 @@ import reprlib
 from trainrate.errors import UsageError
 
 #: For a parameter that declares no `min` or no `max` of its own.
-LARGEST_NUMBER = 2**32
+LARGEST_NUMBER = 10**15
 MOST_NUMBERS = 256
 LONGEST_TEXT = 4096
 _BRIEF = reprlib.Repr()

@@ -174,7 +174,7 @@ class _Settings:
         entry.weight = entry.weight if entry.HasField("weight") else 1
         if not 0 <= entry.weight <= LARGEST_NUMBER:
             raise UsageError(
-                f"{entry.name}: weight must be from 0 to {LARGEST_NUMBER}, not {entry.weight:g}."
+                f"{entry.name}: weight must be from 0 to {LARGEST_NUMBER:g}, not {entry.weight:g}."
             )
         return unknown
 

@@ -7,6 +7,7 @@ from trainrate.spec.bounds import LARGEST_NUMBER
 from trainrate.v1.result_pb2 import Failure, Result, State, Window
 
 SMALLEST, LARGEST = 1e-30, 1e30
+_STATES = frozenset(State.values())
 
 
 def are_usable(windows: Iterable[Window]) -> bool:
@@ -14,6 +15,8 @@ def are_usable(windows: Iterable[Window]) -> bool:
 
 
 def check_figures(result: Result) -> None:
+    if result.state not in _STATES:
+        result.state = State.STATE_UNSPECIFIED
     if result.state != State.STATE_SUCCEEDED:
         result.ClearField("rate")
     if not 0 <= result.weight <= LARGEST_NUMBER:
