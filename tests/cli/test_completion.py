@@ -73,4 +73,4 @@ def test_the_manuals_line_works_in_bash_and_loads_nothing_heavy(tmp_path):
     assert done.stdout == "--hidden-size\n"
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in imported
-    assert not imported & {"torch", "numpy", "grpc", "rich"}
+    assert not imported & {"torch", "numpy", "grpc", "rich", "google.protobuf"}

@@ -12,8 +12,11 @@ import pytest
 from click.testing import CliRunner
 
 from tests.processes import TRAINRATE, TROUBLED, is_alive, noted_processes, trainrate
+from trainrate.v1.event_pb2 import Progress
+from trainrate.v1.result_pb2 import Rate, Result, Run, State
 from trainrate_services.cli.main import app
 from trainrate_services.cli.options import PATH
+from trainrate_services.cli.tables import print_run
 from trainrate_services.cli.terminal import make_console, make_table
 
 
@@ -44,6 +47,13 @@ def test_a_table_has_no_padding_at_its_ends_and_no_terminal_codes(capsys):
     assert capsys.readouterr().out == "name  note\na b\nc     a long note\n"
 
 
+def test_a_printed_run_says_how_far_a_job_is_and_why_a_rate_has_no_interval(capsys):
+    short = Result(state=State.STATE_SUCCEEDED, rate=Rate(value=5, stability="too_short"))
+    print_run(Run(results=[short, Result(state=State.STATE_RUNNING)]), {1: Progress(ratio=0.25)})
+    printed = capsys.readouterr().out
+    assert "running, 25%" in printed and "lower --sample-duration" in printed
+
+
 def test_a_path_may_start_at_a_home():
     assert PATH("~/results") == Path.home() / "results"
     with pytest.raises(click.BadParameter, match="unknown user"):
@@ -67,7 +77,7 @@ def test_a_reader_that_leaves_is_no_failure_but_a_full_disk_is():
 
 
 def test_a_path_that_the_system_refuses_is_named(tmp_path):
-    done = trainrate("run", "vae", "--dry-run", "--out", "x" * 300, cwd=tmp_path)
+    done = trainrate("list", "./" + "x" * 300, cwd=tmp_path)
     assert done.returncode == 2 and "x" * 300 in done.stderr and "Traceback" not in done.stderr
 
 

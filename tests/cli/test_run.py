@@ -56,6 +56,7 @@ def test_parameters_in_every_spelling():
         (["run", "--resume", "missing"], "cannot be read"),
         (["run", "vae", "--out", "/dev/null/x"], "no writable folder"),
         (["run", REGRESSION, "--target", "127.0.0.1:1"], "cannot be sent to a coordinator"),
+        (["status", "--target", "http://127.0.0.1:1/"], "Leave the scheme out: 127.0.0.1:1"),
         (["list", "polynomal"], "Did you mean 'polynomial'?"),
     ],
 )
@@ -80,6 +81,7 @@ def test_list_and_help_import_nothing_heavy():
         command = [sys.executable, "-X", "importtime", *TRAINRATE[1:], *arguments]
         done = subprocess.run(command, capture_output=True, text=True, check=True)
         assert not re.search(r"\| +(torch|numpy|grpc)$", done.stderr, re.M)
+        assert ("google.protobuf" in done.stderr) == ("--json" in arguments)
     workloads = {workload["name"]: workload for workload in json.loads(done.stdout)["workloads"]}
     assert list(workloads) == workload_names()
     assert workloads["vae"]["presets"]["tiny"] == {"batch_size": 32}

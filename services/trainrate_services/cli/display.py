@@ -72,7 +72,9 @@ class Display:
         waiting = [index for index, result in enumerate(results) if result.state not in ENDED]
         first = max(0, min(waiting[0] - 2 if waiting else len(results), len(results) - room))
         shown = range(first, min(first + room, len(results)))
-        table = results_table([results[i] for i in shown], [self._progress.get(i) for i in shown])
+        table = results_table(
+            [results[i] for i in shown], [self._progress.get(i) for i in shown], bars=True
+        )
         footer = f"{len(results) - len(waiting)} of {len(results)} done. Ctrl-C keeps those."
         self._live.update(Group(table, footer), refresh=True)
         self._drawn = time.monotonic()

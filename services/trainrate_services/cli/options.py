@@ -21,12 +21,20 @@ class _HomePath(click.Path):
 
 PATH = _HomePath(path_type=Path, readable=False)
 
+
+def address(text: str) -> str:
+    if match := re.fullmatch(r"(?:https?|grpcs?)://(.*?)/?", text):
+        raise ValueError(f"Leave the scheme out: {match[1]}")
+    return text
+
+
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else."
 )
 target_option = click.option(
     "--target",
     default="127.0.0.1:50050",
+    type=address,
     metavar="HOST:PORT",
     show_default=True,
     help="The coordinator to ask.",
@@ -34,6 +42,7 @@ target_option = click.option(
 source_target_option = click.option(
     "--target",
     default="",
+    type=address,
     metavar="HOST:PORT",
     help="A coordinator, so that a run's id can stand for a path.",
 )

@@ -44,7 +44,9 @@ def outcome(result: Result) -> str:
     return f"failed: {result.failure.cause}" if result.failure.cause else state_name(result.state)
 
 
-def results_table(results: Sequence[Result], progress: Sequence[Progress | None]) -> Table:
+def results_table(
+    results: Sequence[Result], progress: Sequence[Progress | None], *, bars: bool = False
+) -> Table:
     several_nodes = len({result.node for result in results}) > 1
     rows = []
     for result, live in zip(results, progress, strict=True):
@@ -53,8 +55,10 @@ def results_table(results: Sequence[Result], progress: Sequence[Progress | None]
         state: RenderableType = Text(
             result.failure.cause or state_name(result.state), _STYLES.get(result.state, "")
         )
-        if live:
-            state = "warming up" if live.warmup else ProgressBar(1, live.ratio, width=12)
+        if live and live.warmup:
+            state = "warming up"
+        elif live:
+            state = ProgressBar(1, live.ratio, width=12) if bars else f"running, {live.ratio:.0%}"
         rows.append(
             [
                 numbered_name(result),
@@ -117,6 +121,8 @@ def _details(result: Result) -> Iterable[str]:
     if result.quality:
         yield ", ".join(f"{name} {number(value)}" for name, value in sorted(result.quality.items()))
     yield from (f"wrote {file}" for file in result.files)
+    if result.rate.stability == "too_short" and not result.warnings:
+        yield "too few windows for an interval: measure for longer, or lower --sample-duration"
     yield from (f"warning: {warning}" for warning in result.warnings)
     if result.HasField("failure"):
         yield f"{result.failure.cause}: {result.failure.message}"

@@ -6,7 +6,7 @@ import click
 from click import argument, option
 
 from trainrate_services.cli import completion
-from trainrate_services.cli.options import PATH, json_option, seconds, share
+from trainrate_services.cli.options import PATH, address, json_option, seconds, share
 
 
 @click.command(
@@ -100,7 +100,13 @@ from trainrate_services.cli.options import PATH, json_option, seconds, share
 @option("--tensorboard", is_flag=True, help="Write TensorBoard events.")
 @option("--out", type=PATH, metavar="DIR", help="Where to save. Default: results/<time>.")
 @option("--resume", type=PATH, metavar="DIR", help="Run what is missing or failed in a saved run.")
-@option("--target", default="", metavar="HOST:PORT", help="A coordinator. Default: run here.")
+@option(
+    "--target",
+    type=address,
+    default="",
+    metavar="HOST:PORT",
+    help="A coordinator. Default: run here.",
+)
 @option(
     "--baseline",
     default="",
