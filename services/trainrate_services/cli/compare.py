@@ -11,7 +11,6 @@ from trainrate_services.cli.findings import (
     MOST_LINES,
     STYLES,
     notes_of,
-    plain,
     print_document,
     print_section,
     print_verdict,
@@ -59,9 +58,9 @@ def _print_workloads(console: Console, comparison: Comparison) -> None:
     several_models = len({row.model for row in comparison.workloads} - {""}) > 1
     rows: list[list[str | Text]] = [
         [
-            plain(f"{row.name} ({row.model})" if several_models and row.model else row.name),
+            f"{row.name} ({row.model})" if several_models and row.model else row.name,
             *("" if rate is None else number(rate) for rate in (row.base_rate, row.new_rate)),
-            plain(f"{row.unit}/s") if row.unit else "",
+            f"{row.unit}/s" if row.unit else "",
             *_figures(row.ratio),
             _verdict(row.verdict),
         ]
@@ -96,7 +95,7 @@ def _print_devices(console: Console, comparison: Comparison) -> None:
     slowest = sorted(comparison.devices, key=lambda row: row.ratio.log)[:MOST_LINES]
     rows: list[list[str | Text]] = [
         [
-            plain(f"{row.place.node} {row.place.device}"),
+            f"{row.place.node} {row.place.device}",
             str(row.workloads),
             *_figures(row.ratio),
             _verdict(row.ratio.verdict),

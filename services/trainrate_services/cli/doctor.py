@@ -4,6 +4,7 @@ import json
 import os
 from dataclasses import asdict
 from pathlib import Path
+from typing import cast
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -27,7 +28,7 @@ def examine() -> list[Check]:
     cores = allowed_cores()
     load = checks.check_cpu_load(checks.sample_load(cores))  # before torch adds its own
     temporary = Path(os.environ.get("TMPDIR") or "/tmp")
-    results = PATH(os.environ.get("TRAINRATE_STATE") or ".").absolute()
+    results = cast(Path, PATH(os.environ.get("TRAINRATE_STATE") or ".")).absolute()
     return [
         *check_gpus(),
         checks.check_shared_memory(),
