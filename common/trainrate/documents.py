@@ -37,7 +37,9 @@ def read_document(path: Path) -> Any:
     except (yaml.YAMLError, *_MISFIT) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else path
-        raise UsageError(f"{place}: not YAML: {getattr(error, 'problem', error)}.") from None
+        raise UsageError(
+            f"{place}: not YAML or JSON: {getattr(error, 'problem', error)}."
+        ) from None
     return document
 
 

@@ -19,6 +19,7 @@ from tests.analysis.fleets import (
     without,
     words,
 )
+from trainrate.timing.student import NORMAL_95
 from trainrate.v1.result_pb2 import Run
 
 
@@ -41,7 +42,9 @@ def test_verdicts_and_exit_statuses(tmp_path, factor, verdict, status):
     assert (code, row["verdict"], found["overall"]["verdict"]) == (status, verdict, verdict)
     assert row["ratio"] == pytest.approx(factor) and row["noise"] == "floor"
     # The floor of 1%, and two intervals of 0.5%.
-    assert math.log(row["high"] / factor) == pytest.approx(math.hypot(0.0196, 0.005, 0.005))
+    assert math.log(row["high"] / factor) == pytest.approx(
+        math.hypot(NORMAL_95 / 100, 0.005, 0.005)
+    )
     assert command(tmp_path, *arguments)[0] == 0
 
 

@@ -268,3 +268,12 @@ def test_wikitext_checksums_match_the_real_files():
     for split in ("valid", "test"):
         content = sample(f"wikitext-2/wiki.{split}.tokens").read_bytes()
         assert checksums[f"{split}.txt"] == f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
+@pytest.mark.parametrize("lengths", [True, False])
+def test_a_mirror_cannot_send_without_end(site, folder, monkeypatch, lengths):
+    monkeypatch.setattr(download, "LARGEST_FILE", len(BLOB) - 1)
+    site.lengths = lengths
+    with pytest.raises(FetchError, match="is over 9,999 bytes"):
+        fetch(site.publish({"blob": BLOB}), folder)
+    assert not folder.exists()

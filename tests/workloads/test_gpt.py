@@ -148,6 +148,16 @@ def change_config(folder, **changes):
     file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
 
+def test_a_configuration_cannot_name_code_or_a_pickle(tmp_path):
+    names = ["_attn_implementation_internal", "experts_implementation", "transformers_weights"]
+    settings = dict.fromkeys(names, "elsewhere") | {"auto_map": {"AutoConfig": "elsewhere.Config"}}
+    change_config(folder := saved_model(tmp_path / "model"), **settings)
+    (text := tmp_path / "text.txt").write_text("the cat sat on the mat\n" * 99)
+    (model,) = train_steps("gpt", 1, data=text, weights=str(folder)).models
+    configs = [vars(part.config) for part in model.modules() if hasattr(part, "config")]
+    assert configs and "elsewhere" not in str(configs)
+
+
 def drop_a_weight(folder):
     tensors = load_file(folder / "model.safetensors")
     del tensors["transformer.ln_f.weight"]

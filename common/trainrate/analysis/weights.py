@@ -8,7 +8,7 @@ from trainrate.analysis.readers.milarun import without_suite
 from trainrate.analysis.rows import Row
 from trainrate.documents import read_document
 from trainrate.errors import UsageError
-from trainrate.spec.bounds import LARGEST_NUMBER
+from trainrate.spec.bounds import LARGEST_NUMBER, brief
 
 
 def read_weights(path: Path) -> dict[str, float]:
@@ -28,7 +28,8 @@ def read_weights(path: Path) -> dict[str, float]:
             weight = entry.get("weight") if entry.get("enabled", True) else 0
         if type(weight) not in (int, float) or not 0 <= weight <= LARGEST_NUMBER:
             raise UsageError(
-                f"{path}: the weight of {name!r} must be a number from 0 to {LARGEST_NUMBER:g}."
+                f"{path}: the weight of {name!r} must be a number from 0 to {LARGEST_NUMBER:g}, "
+                f"not {brief(weight)}."
             )
         weights[str(name)] = float(weight)
     if not any(weights.values()):

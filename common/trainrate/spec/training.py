@@ -9,6 +9,8 @@ from trainrate.spec.params import param
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
+    """The harness's parameters. In a Spec or a Preset, it sets the workload's defaults for them."""
+
     precision: Literal["fp32", "tf32", "bf16", "fp16"] = param(
         "fp32", "Arithmetic; fp32 turns TF32 off, and bf16 and fp16 are mixed precision"
     )

@@ -1,3 +1,4 @@
 # A first look, in under a minute on two cores.
-options: {duration: 3, sample_duration: 0.15}
+# A shorter run would give an interval that is needlessly wide.
+options: {duration: 5, sample_duration: 0.15}
 workloads: [polynomial, vae, word_lm, reinforce]

@@ -44,6 +44,7 @@ _STYLE: dict[Any, object] = {
 }
 MOST_LINES = 64
 _MOST_POINTS = 150
+_LARGEST_DRAWN = 1e300
 
 
 def rate_plot(row: Row, slow: Collection[Place]) -> Markup | None:
@@ -118,7 +119,7 @@ def _lengths(result: Result, windows: Sequence[Window]) -> np.ndarray:
 
 
 def _line(axes: Axes, times: np.ndarray, values: np.ndarray, among: int, is_slow: bool) -> None:
-    known = np.isfinite(values)
+    known = np.abs(values) < _LARGEST_DRAWN  # and so neither NaN nor infinite
     times, values = times[known], values[known]
     if len(values) > _MOST_POINTS:
         times, values = (

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from trainrate.analysis.ranking import Ranking
 from trainrate.analysis.report import Report
 from trainrate.escaping import markdown_text
-from trainrate_services.cli.findings import STYLES, plain
+from trainrate_services.cli.findings import STYLES
 from trainrate_services.cli.report import wording
 from trainrate_services.cli.report.wording import Table
-from trainrate_services.cli.terminal import make_console, make_table
+from trainrate_services.cli.terminal import make_console, make_table, plain
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def print_tables(reports: Sequence[Report], ranking: Ranking | None) -> None:
         if number:
             console.print()
         if isinstance(block, Table):
-            table = make_table([*map(plain, block.columns)], ([*map(plain, r)] for r in block.rows))
+            table = make_table([*map(plain, block.columns)], block.rows)
             for index, column in enumerate(table.columns):
                 column.justify = "right" if block.is_numeric(index) else "left"
             console.print(table)
