@@ -99,6 +99,14 @@ def test_every_path_of_every_workload_stays_within_the_roots(server, place):
         assert result.params["checkpoint"] == str(inside)
 
 
+def test_without_a_data_root_only_the_files_of_jobs_may_be_read(place, tmp_path):
+    (tmp_path / "files").mkdir()
+    with serve("coordinator", tmp_path, environment={"TRAINRATE_DATA_ROOT": ""}) as server:
+        words = refusal(server, workloads=["vae"], options={"data": str(place / "data")})
+        assert "--data-root" in words
+        assert plan(server, workloads=["vae"], options={"data": str(tmp_path / "files")}).results
+
+
 def test_a_job_does_not_follow_a_link_out_of_its_dataset(server, place):
     (place / "data/leaky").mkdir()
     (place / "data/leaky/train.txt").symlink_to(place / "data-private/words.txt")

@@ -202,6 +202,17 @@ def test_nodes_may_be_changed_only_where_labels_are_wanted(plain, full):
         assert role["rules"] == [{"apiGroups": [""], "resources": ["nodes"], "verbs": verbs}]
 
 
+def test_only_a_job_can_see_a_gpu(full):
+    nightly = full["CronJob", "trainrate-nightly"]["spec"]["jobTemplate"]
+    (coordinator,) = (
+        item for (kind, _), item in full.items() if kind in ("Deployment", "StatefulSet")
+    )
+    for owner in (coordinator, nightly):
+        (container,) = owner["spec"]["template"]["spec"]["containers"]
+        assert {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in container["env"]
+        assert "/gpu" not in json.dumps(container["resources"])
+
+
 def test_the_nightly_arguments_stay_words(full):
     pod = full["CronJob", "trainrate-nightly"]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
     assert pod["containers"][0]["args"][1:] == ["--nodes", "a=b; c", "--max-count", "10000000"]

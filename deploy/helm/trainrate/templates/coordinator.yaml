@@ -30,6 +30,8 @@ spec:
           {{- include "trainrate.containerSecurity" . | nindent 10 }}
           env:
             {{- include "trainrate.access" . | nindent 12 }}
+            # Where NVIDIA's runtime is the default, an image's own value could claim every GPU.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
             - {name: TRAINRATE_KUBERNETES, value: /etc/trainrate/kubernetes.yaml}
             - {name: TRAINRATE_MAX_NODES, value: {{ int .Values.jobs.maxNodes | quote }}}
           workingDir: /var/lib/trainrate

@@ -50,6 +50,7 @@ spec:
                 {{- end }}
               env:
                 {{- include "trainrate.access" . | nindent 16 }}
+                - {name: NVIDIA_VISIBLE_DEVICES, value: void}
                 - {name: BASELINE, value: {{ quote .Values.nightly.baseline }}}
               workingDir: /var/lib/trainrate
               resources: {{ toJson .Values.coordinator.resources }}

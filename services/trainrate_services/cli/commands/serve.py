@@ -42,7 +42,12 @@ from trainrate_services.cli.options import PATH, seconds
     help="Where to keep results and checkpoints.",
 )
 @option("--node", default="", metavar="NAME", help="This machine's name. Default: its host name.")
-@option("--data-root", type=PATH, metavar="DIR", help="Read datasets only from here.")
+@option(
+    "--data-root",
+    type=PATH,
+    metavar="DIR",
+    help="Let requests read files below this. Default: only those that jobs wrote.",
+)
 @option(
     "--worker",
     "workers",
@@ -94,7 +99,7 @@ def command(
         metrics_listen=metrics_listen,
         state=state.resolve(),
         node=node or socket.gethostname(),
-        data_root=data_root,
+        data_root=data_root or state.resolve() / "files",
         workers=workers,
         kubernetes=kubernetes,
         max_nodes=max_nodes,
