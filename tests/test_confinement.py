@@ -17,9 +17,9 @@ from trainrate.data.coco import read_coco
 from trainrate.data.files import list_files, read_text
 from trainrate.data.images import read_image
 from trainrate.errors import BadData
+from trainrate.parts.pretrained import find_pretrained
+from trainrate.parts.vgg import read_weights
 from trainrate.spec.spec import all_fields
-from trainrate.training.pretrained import find_pretrained
-from trainrate.training.vgg import read_weights
 from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
 from trainrate_services.workloads import builtin_workload, workload_names
 

@@ -11,7 +11,7 @@ from transformers import BertForPreTraining, BertModel
 from tests.support import parameter_count, sample, train_steps
 from trainrate.data.questions import read_squad
 from trainrate.errors import BadData
-from trainrate.training.transformer_models import adamw
+from trainrate.parts.transformer_models import adamw
 from trainrate_services.workloads.bert.model import Pretraining, configuration
 from trainrate_services.workloads.bert.pretrain import MaskedPairs
 from trainrate_services.workloads.bert.spec import Params

@@ -11,8 +11,8 @@ from tests.support import fashion_mnist, parameter_count, sample, train_steps
 from tests.workloads.test_loader import watch_batches
 from trainrate.data.synthetic import class_images
 from trainrate.errors import BadData, UsageError
+from trainrate.parts.networks import momentum_sgd
 from trainrate.spec.spec import resolve
-from trainrate.training.networks import momentum_sgd
 from trainrate_services.workloads.convnet import data
 from trainrate_services.workloads.convnet.model import build_model
 from trainrate_services.workloads.convnet.spec import SMALL_NETWORKS, SPEC

@@ -20,7 +20,7 @@ from trainrate.data.crops import Crops, Normalise
 from trainrate.data.synthetic import class_images
 from trainrate.errors import BadData, JobError, Unsupported
 from trainrate.failures import explain
-from trainrate.training.generated_photos import write_photos
+from trainrate.parts.generated_photos import write_photos
 from trainrate_services.workloads.loader import page_cache
 from trainrate_services.workloads.loader.spec import Params
 

@@ -9,8 +9,8 @@ from tests.workloads.checks import EVALUATE
 from trainrate.data.coco import Layout
 from trainrate.data.vocabulary import Vocabulary
 from trainrate.errors import BadData
+from trainrate.parts.spellings import IGNORED
 from trainrate.spec.spec import resolve
-from trainrate.training.spellings import IGNORED
 from trainrate_services.workloads.scene_layout.examples import Examples
 from trainrate_services.workloads.scene_layout.model import Text2Scene
 from trainrate_services.workloads.scene_layout.spec import SPEC, Params

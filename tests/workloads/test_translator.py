@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tests.support import parameter_count, sample, train_steps
 from trainrate.errors import UsageError
+from trainrate.parts.sequences import sentence_batches
 from trainrate.spec.spec import resolve
-from trainrate.training.sequences import sentence_batches
 from trainrate_services.workloads.translator.batches import Pairs, read_languages
 from trainrate_services.workloads.translator.model import Translator, build_model
 from trainrate_services.workloads.translator.spec import SPEC, Params

@@ -5,8 +5,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from trainrate.parts.pacing import paced_steps
 from trainrate.training import Context, Step, Unsupported, WrongResult
-from trainrate.training.pacing import paced_steps
 
 from .spec import Params
 

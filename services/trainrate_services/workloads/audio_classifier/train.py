@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from trainrate.data.clips import Clips, read_clips, synthetic_clips
+from trainrate.parts.log_mel import LogMel
 from trainrate.training import BadData, Context, Step
-from trainrate.training.log_mel import LogMel
 
 from .model import build_model
 from .spec import Params

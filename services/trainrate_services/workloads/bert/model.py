@@ -12,9 +12,9 @@ from transformers import (
     BertForQuestionAnswering,
 )
 
+from trainrate.parts.pretrained import Pretrained
+from trainrate.parts.transformer_models import ATTENTION, load_model, model_type
 from trainrate.training import Unsupported
-from trainrate.training.pretrained import Pretrained
-from trainrate.training.transformer_models import ATTENTION, load_model, model_type
 
 from .spec import SHAPES, Params
 

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from trainrate.data.subwords import SPECIAL_TOKENS, learn_tokenizer
+from trainrate.parts.pretrained import Pretrained
+from trainrate.parts.transformer_models import load_tokenizer
 from trainrate.training import BadData
 from trainrate.training.batching import move
-from trainrate.training.pretrained import Pretrained
-from trainrate.training.transformer_models import load_tokenizer
 
 from .model import Pairs
 

@@ -15,8 +15,8 @@ from trainrate.data.crops import Crops, Normalise
 from trainrate.data.files import list_files
 from trainrate.data.idx import LabelledImages, is_idx_images, read_idx
 from trainrate.data.image_folder import ImageFolder, read_classes
+from trainrate.parts.generated_photos import generated_photos
 from trainrate.training import Context
-from trainrate.training.generated_photos import generated_photos
 
 from .spec import SMALL_NETWORKS, Params
 

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from trainrate.training.networks import build_network
+from trainrate.parts.networks import build_network
 
 
 def build_model(name: str, *, channels: int, side: int, classes: int) -> nn.Module:

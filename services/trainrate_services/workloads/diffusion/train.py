@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from trainrate.data.photos import load_photos, save_grid
+from trainrate.parts.networks import fastest_layout
 from trainrate.training import Context, Step
-from trainrate.training.networks import fastest_layout
 
 from .model import build_unet
 from .spec import Params

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
 
+from trainrate.parts.pretrained import Pretrained
+from trainrate.parts.transformer_models import ATTENTION, load_model, model_type
 from trainrate.training.precision import HALF_TYPES
-from trainrate.training.pretrained import Pretrained
-from trainrate.training.transformer_models import ATTENTION, load_model, model_type
 
 from .spec import SHAPES, Params
 

@@ -6,9 +6,9 @@ from torch import Tensor, nn
 
 from trainrate.data.subwords import learn_tokenizer, read_tokens, synthetic_tokens
 from trainrate.data.text import Tokens
+from trainrate.parts.pretrained import Pretrained, find_pretrained
+from trainrate.parts.transformer_models import adamw, load_tokenizer
 from trainrate.training import BadData, Context, Step, Unsupported
-from trainrate.training.pretrained import Pretrained, find_pretrained
-from trainrate.training.transformer_models import adamw, load_tokenizer
 
 from .model import LanguageModel
 from .spec import Params

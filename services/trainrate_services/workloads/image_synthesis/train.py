@@ -13,10 +13,10 @@ from torchvision.transforms.v2.functional import resize
 from trainrate.data.photos import MOST_HELD_OUT, save_grid
 from trainrate.data.scenes import Scenes, load_scenes
 from trainrate.data.splits import at_most
+from trainrate.parts.canvas import paint
+from trainrate.parts.networks import fastest_layout
 from trainrate.training import Context, Step
 from trainrate.training.batching import move
-from trainrate.training.canvas import paint
-from trainrate.training.networks import fastest_layout
 
 from .model import FeatureLoss, Painter
 from .spec import Params

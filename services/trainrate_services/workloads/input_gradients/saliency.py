@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from trainrate.data.vocabulary import PADDING
+from trainrate.parts.labelled_tokens import read_tokens, synthetic_tokens
 from trainrate.training import Context
-from trainrate.training.labelled_tokens import read_tokens, synthetic_tokens
 
 from .spec import Params
 from .task import Batches, Forward

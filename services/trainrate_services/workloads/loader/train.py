@@ -4,8 +4,8 @@ from contextlib import nullcontext
 from trainrate.data.crops import Crops, Normalise
 from trainrate.data.image_folder import read_image_folder
 from trainrate.data.images import read_image
+from trainrate.parts.generated_photos import generated_photos
 from trainrate.training import Context, Step
-from trainrate.training.generated_photos import generated_photos
 
 from .page_cache import prepare_to_bypass, read_uncached
 from .spec import Params

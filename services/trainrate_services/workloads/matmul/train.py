@@ -4,8 +4,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from trainrate.parts.pacing import paced_steps
 from trainrate.training import Context, Step, WrongResult
-from trainrate.training.pacing import paced_steps
 from trainrate.training.precision import set_precision
 
 from .spec import Params

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from trainrate.data.text import END_OF_LINE
-from trainrate.training.attention import AdditiveAttention, greedy_decode
+from trainrate.parts.attention import AdditiveAttention, greedy_decode
 
 from .spec import Params
 

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from trainrate.parts.networks import fastest_layout
 from trainrate.training import Context, Step
-from trainrate.training.networks import fastest_layout
 
 from .episodes import Episodes, load_classes
 from .spec import Params

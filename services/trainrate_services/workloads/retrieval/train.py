@@ -7,9 +7,9 @@ from torch.utils.data import DataLoader
 from trainrate.data.scenes import load_captioned_scenes
 from trainrate.data.splits import at_most
 from trainrate.data.vocabulary import Vocabulary
+from trainrate.parts.networks import fastest_layout
 from trainrate.training import BadData, Context, Step
 from trainrate.training.batching import move
-from trainrate.training.networks import fastest_layout
 
 from .model import Gallery, Retriever, ranking_loss, score
 from .pairs import Pairs

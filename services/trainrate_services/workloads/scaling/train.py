@@ -2,9 +2,9 @@ from collections.abc import Iterator
 from typing import get_args
 
 from trainrate.data.synthetic import class_images
+from trainrate.parts.networks import build_network, fastest_layout, momentum_sgd, network_loss
 from trainrate.spec.networks import Segmenter
 from trainrate.training import Context, Step
-from trainrate.training.networks import build_network, fastest_layout, momentum_sgd, network_loss
 
 from .spec import Params
 

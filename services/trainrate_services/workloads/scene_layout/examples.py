@@ -10,9 +10,9 @@ from torch import Tensor
 
 from trainrate.data.coco import Layout
 from trainrate.data.vocabulary import PADDING, Vocabulary
-from trainrate.training.canvas import relative_boxes
-from trainrate.training.padded import Rows
-from trainrate.training.spellings import IGNORED
+from trainrate.parts.canvas import relative_boxes
+from trainrate.parts.padded import Rows
+from trainrate.parts.spellings import IGNORED
 
 from .spec import Params
 

@@ -7,11 +7,11 @@ from torch.nn import functional as F
 from trainrate.data.scenes import load_captioned_scenes
 from trainrate.data.splits import at_most
 from trainrate.data.vocabulary import Vocabulary
+from trainrate.parts.networks import fastest_layout
+from trainrate.parts.sequences import sentence_batches
+from trainrate.parts.spellings import IGNORED
 from trainrate.training import BadData, Context, Step
 from trainrate.training.batching import move
-from trainrate.training.networks import fastest_layout
-from trainrate.training.sequences import sentence_batches
-from trainrate.training.spellings import IGNORED
 
 from .examples import Examples, captions_of, placeable
 from .model import Text2Scene, targets

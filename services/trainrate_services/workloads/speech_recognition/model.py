@@ -3,8 +3,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from trainrate.training.attention import TransformerStacks, greedy_decode
-from trainrate.training.sequences import position_codes
+from trainrate.parts.attention import TransformerStacks, greedy_decode
+from trainrate.parts.sequences import position_codes
 
 from .spec import Params
 

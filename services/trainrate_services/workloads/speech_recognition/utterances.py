@@ -16,8 +16,8 @@ from trainrate.data.random_texts import random_texts
 from trainrate.data.splits import at_most
 from trainrate.data.transcripts import Labelled, read_speech
 from trainrate.data.voices import LETTER_SECONDS, LETTERS, Voices
+from trainrate.parts.spellings import Spellings
 from trainrate.training import BadData, Context
-from trainrate.training.spellings import Spellings
 
 from .spec import Params
 

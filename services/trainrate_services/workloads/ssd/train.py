@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
 from trainrate.data.scenes import load_scenes
+from trainrate.parts.networks import fastest_layout, momentum_sgd
 from trainrate.training import Context, Step
-from trainrate.training.networks import fastest_layout, momentum_sgd
 
 from .augmentation import Augmented, collate, recolour
 from .boxes import default_boxes, match, multibox_loss

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from trainrate.data.images import read_image
 from trainrate.data.photos import load_photos, save_grid, square, synthetic_photos
+from trainrate.parts.networks import fastest_layout
+from trainrate.parts.vgg import Vgg
 from trainrate.training import Context, Step
-from trainrate.training.networks import fastest_layout
-from trainrate.training.vgg import Vgg
 
 from .model import PerceptualLoss, transformer_net
 from .spec import Params

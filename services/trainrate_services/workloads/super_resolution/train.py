@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from trainrate.data.photos import load_photos
+from trainrate.parts.networks import fastest_layout
 from trainrate.training import Context, Step
-from trainrate.training.networks import fastest_layout
 
 from .spec import Params
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from trainrate.data.conllu import Sentence, read_conllu
 from trainrate.data.text import zipf_words
 from trainrate.data.vocabulary import Vocabulary
+from trainrate.parts.padded import Numbers, Rows
 from trainrate.training import Context
-from trainrate.training.padded import Numbers, Rows
 
 from .spec import Params
 

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from trainrate.data.vocabulary import PADDING
-from trainrate.training.padded import Numbers
-from trainrate.training.sequences import position_codes
+from trainrate.parts.padded import Numbers
+from trainrate.parts.sequences import position_codes
 
 from .spec import Params
 

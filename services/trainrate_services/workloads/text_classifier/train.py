@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from trainrate.parts.labelled_tokens import LabelledTokens, read_tokens, synthetic_tokens
 from trainrate.training import BadData, Context, Step
-from trainrate.training.labelled_tokens import LabelledTokens, read_tokens, synthetic_tokens
 
 from .model import Classifier
 from .spec import Params

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from trainrate.data.parallel_text import read_parallel_text
 from trainrate.data.text import END_OF_LINE, Corpus, Tokens, number_words, zipf_words
-from trainrate.training.padded import Rows
+from trainrate.parts.padded import Rows
 
 from .spec import Params
 

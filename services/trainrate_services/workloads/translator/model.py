@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from trainrate.training.attention import (
+from trainrate.parts.attention import (
     AdditiveAttention,
     TransformerStacks,
     greedy_decode,
     read_both_ways,
 )
-from trainrate.training.sequences import position_codes
+from trainrate.parts.sequences import position_codes
 
 from .spec import Params
 

@@ -5,8 +5,8 @@ import torch
 from sacrebleu.metrics.bleu import BLEU
 from torch.nn import functional as F
 
+from trainrate.parts.sequences import sentence_batches
 from trainrate.training import Context, Step
-from trainrate.training.sequences import sentence_batches
 
 from .batches import Languages, Pairs, read_languages, synthetic_languages
 from .model import Translator, build_model

@@ -8,8 +8,8 @@ from torch.utils.data import default_collate
 
 from trainrate.data.clips import Clips, read_clips, synthetic_clips
 from trainrate.data.splits import at_most
+from trainrate.parts.log_mel import LogMel
 from trainrate.training import Context, Step
-from trainrate.training.log_mel import LogMel
 
 from .model import (
     HOP_SECONDS,

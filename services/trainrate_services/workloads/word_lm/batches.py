@@ -10,8 +10,8 @@ from torch import Tensor
 
 from trainrate.data.text import END_OF_LINE, Corpus, Tokens, zipf_words
 from trainrate.errors import BadData
+from trainrate.parts.sequences import sentence_batches
 from trainrate.training import Context
-from trainrate.training.sequences import sentence_batches
 
 from .spec import RECURRENT, Params
 

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from trainrate.data.text import END_OF_LINE
 from trainrate.data.vocabulary import UNKNOWN, Vocabulary
-from trainrate.training.padded import Numbers, Rows
+from trainrate.parts.padded import Numbers, Rows
 
 #: The target that `cross_entropy` skips.
 IGNORED = -100

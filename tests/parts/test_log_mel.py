@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from tests.data.test_audio import tone
-from trainrate.training.log_mel import LogMel
+from trainrate.parts.log_mel import LogMel
 
 CPU = torch.device("cpu")
 

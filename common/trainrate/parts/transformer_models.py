@@ -13,7 +13,7 @@ from transformers.utils import logging
 
 from trainrate.data.roots import check_within_roots
 from trainrate.errors import BadData
-from trainrate.training.pretrained import Pretrained
+from trainrate.parts.pretrained import Pretrained
 
 #: torch's fused attention. Under its usual name, transformers waits for the device at every step
 #: to see whether a mask is needed. Under a new one it builds none: attention is causal where the

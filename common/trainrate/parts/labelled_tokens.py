@@ -13,10 +13,10 @@ from torch import Tensor
 from trainrate.data.labelled_text import Sample, read_labelled_text
 from trainrate.data.text import zipf_words
 from trainrate.data.vocabulary import FIRST_TOKEN, UNKNOWN, Vocabulary
+from trainrate.parts.padded import Numbers, Rows
+from trainrate.parts.sequences import sentence_batches
 from trainrate.training.batching import move
 from trainrate.training.context import Context
-from trainrate.training.padded import Numbers, Rows
-from trainrate.training.sequences import sentence_batches
 
 _WORD = re.compile(r"\w+|\S")
 _SYNTHETIC_BATCHES, _SYNTHETIC_HELD_OUT = 32, 512

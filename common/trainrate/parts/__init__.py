@@ -1,0 +1,1 @@
+"""Layers, models and batches that several built-in workloads share. The harness uses none."""
