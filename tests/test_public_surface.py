@@ -88,3 +88,10 @@ def test_the_manual_names_the_python_api():
     manual = (ROOT / "docs/stability.md").read_text()
     rows = dict(re.findall(r"^\| `(trainrate\.\w+)` \| (.*?) \|", manual, re.M))
     assert rows == {m.__name__: ", ".join(f"`{name}`" for name in m.__all__) for m in MODULES}
+
+
+def test_each_public_name_has_a_docstring():
+    for module in MODULES:
+        for name in module.__all__:
+            # A dataclass with none is given its signature.
+            assert not (getattr(module, name).__doc__ or f"{name}(").startswith(f"{name}("), name
