@@ -23,6 +23,7 @@ from trainrate.v1.event_pb2 import Progress
 from trainrate.v1.result_pb2 import Device, Result, State, Window
 from trainrate.v1.workload_pb2_grpc import add_WorkloadServiceServicer_to_server
 from trainrate_services.worker.jobs import Accepted, Jobs
+from trainrate_services.worker.lease import Lease
 from trainrate_services.worker.plan import Planner
 from trainrate_services.worker.service import WorkloadService
 from trainrate_services.workloads import builtin_workload
@@ -44,7 +45,7 @@ class SimulatedJobs:
         #: Every job that was started, in order.
         self.requests: list[pb.WorkloadServiceRunRequest] = []
         self.accepted: dict[str, Accepted] = {}
-        self.by_id: dict[str, LiveRun] = {}
+        self.by_id: dict[str, Accepted] = {}
 
     def entries(self) -> list[str]:
         return [f"{node}/{WORKLOAD}={address}" for node, address in self.addresses.items()]
@@ -54,12 +55,13 @@ class SimulatedJobs:
         if request.request_id not in self.accepted:
             live = LiveRun(new_run(plan.results, plan.notices))
             self.requests.append(request)
-            self.accepted[request.request_id] = Accepted(live, request.request_id, 29500)
-            self.by_id[live.run.run_id] = live
+            accepted = Accepted(live, Lease(live), request.request_id, 29500)
+            self.accepted[request.request_id] = accepted
+            self.by_id[live.run.run_id] = accepted
             live.start(finishes_before(_pretend(live), live.cancelled))  # type: ignore[arg-type]
         return self.accepted[request.request_id]
 
-    def find(self, run_id: str) -> LiveRun:
+    def find(self, run_id: str) -> Accepted:
         if run_id not in self.by_id:
             raise UnknownRun(f"This worker knows no job {run_id!r}.")
         return self.by_id[run_id]
@@ -79,7 +81,7 @@ async def simulated_workers(nodes: Sequence[str], gpus: int = 1) -> AsyncIterato
         try:
             yield jobs
         finally:
-            await asyncio.gather(*(live.cancel() for live in jobs.by_id.values()))
+            await asyncio.gather(*(job.live.cancel() for job in jobs.by_id.values()))
 
 
 async def _pretend(live: LiveRun) -> None:

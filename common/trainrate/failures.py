@@ -12,6 +12,9 @@ OUT_OF_MEMORY = re.compile(
     re.I,
 )
 _SHARED_MEMORY = re.compile(r"shared memory|bus error|/torch_\d+.*No space left", re.I | re.S)
+_DISK = re.compile(
+    r"No space left|Disk quota exceeded|File too large|Read-only file system|No usable temporary"
+)
 _NO_COMPILER = re.compile(r"InvalidCxxCompiler|No working C\+\+ compiler|find C compiler")
 _PEER_GONE = re.compile(
     r"Connection (reset|closed) by|remote process exited|gloo.*Broken pipe", re.I
@@ -36,6 +39,8 @@ def explain(error: BaseException, workload: str) -> Failure:
             f"(docker run --shm-size 8g), or use fewer workers. {summary}"
         )
         return Failure(cause="out_of_memory", message=message)
+    if _DISK.search(text):
+        return _write_failure(summary)
     if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(text):
         message = f"Out of memory. Use a smaller batch_size, or batch_size auto. {summary}"
         return Failure(cause="out_of_memory", message=message)
@@ -47,6 +52,20 @@ def explain(error: BaseException, workload: str) -> Failure:
     if _NOT_IMPLEMENTED.search(text):
         return Failure(cause="unsupported", message=f"This device cannot do it. {summary}")
     return Failure(cause="crashed", message=summary)
+
+
+def own_failure(error: Exception) -> Failure:
+    """Of a worker or a coordinator, where no workload's code runs."""
+    if isinstance(error, JobError):
+        return Failure(cause=error.cause, message=str(error))
+    if _DISK.search(str(error)):
+        return _write_failure(str(error))
+    return Failure(cause="crashed", message=f"trainrate itself failed: {error!r}")
+
+
+def _write_failure(detail: str) -> Failure:
+    remedy = "Make room where it keeps checkpoints (--out or --state) and scratch files (TMPDIR)."
+    return Failure(cause="write_failed", message=f"It cannot write to the disk. {remedy} {detail}")
 
 
 def _install_command(error: ModuleNotFoundError, workload: str) -> str:

@@ -4,7 +4,6 @@ import asyncio
 import copy
 import functools
 import itertools
-import sqlite3
 from contextlib import asynccontextmanager, closing, suppress
 
 import grpc
@@ -14,6 +13,7 @@ from benchmarks.simulated import WORKLOAD, simulated_workers
 from tests.processes import PATIENCE
 from trainrate.analysis.nodes import judge_nodes
 from trainrate.results import state_name
+from trainrate.rpc.transport import Busy
 from trainrate.v1.coordinator_pb2 import (
     CoordinatorServiceRunRequest,
     CoordinatorServiceStatusResponse,
@@ -85,7 +85,8 @@ class Pods(AddressLauncher):
         return [request.node for request in self.workers.requests]
 
     def job_on(self, node):
-        return next(j for j in self.workers.by_id.values() if j.run.results[0].node == node)
+        jobs = (accepted.live for accepted in self.workers.by_id.values())
+        return next(job for job in jobs if job.run.results[0].node == node)
 
 
 def on_nodes(nodes, gpus=1):
@@ -216,7 +217,7 @@ async def test_a_worker_out_of_reach_is_given_up_once_the_launcher_knows_why(pod
             pods._addresses[WORKLOAD, "a"] = doomed.addresses["a"]
             live = await start(runs, ENDLESS)
             await until(lambda: live.progress)
-            await doomed.by_id.popitem()[1].abandon()
+            await doomed.by_id.popitem()[1].live.abandon()
         pods.reasons["a"] = Unreachable("Its node is gone.", "node_lost")
         assert await outcomes(live) == ["node_lost"]
 
@@ -245,7 +246,7 @@ async def test_a_job_that_its_worker_has_forgotten_is_lost_not_run_again(pods, c
     async with coordinator() as runs:
         live = await start(runs, ENDLESS)
         await until(lambda: live.progress)
-    await pods.workers.by_id.popitem()[1].cancel()
+    await pods.workers.by_id.popitem()[1].live.cancel()
     pods.workers.accepted.clear()
     async with coordinator() as runs:
         assert await outcomes(runs.find("")) == ["lost"]
@@ -265,18 +266,21 @@ async def test_a_cancel_outlasts_a_restart(pods, coordinator):
     assert pods.started() == ["a"] and pods.job_on("a").run.state == State.STATE_CANCELLED
 
 
-@on_nodes("ab")
-async def test_a_full_disk_ends_the_run_and_frees_every_worker(pods, coordinator):
-    def refuse(*_):
-        raise sqlite3.OperationalError("database or disk is full")
+@pytest.mark.parametrize("limit", ["MOST_UNFINISHED_RUNS", "MOST_UNFINISHED_RESULTS"])
+def test_a_full_queue_refuses_new_runs_until_one_ends(tmp_path, monkeypatch, limit):
+    async def scenario(pods, coordinator):
+        async with coordinator() as runs:
+            first, second = [await start(runs, ENDLESS, request_id=name) for name in "12"]
+            with pytest.raises(Busy, match="The queue is full"):
+                await start(runs)
+            assert await start(runs, request_id="2") is second
+            await runs.cancel(second)
+            third = await start(runs)
+            await runs.cancel(first)
+            assert await outcomes(third) == ["succeeded"]
 
-    async with coordinator() as runs:
-        pods.hold("b")
-        live = await start(runs, repeat=2)
-        runs._store.save_result = refuse
-        assert await outcomes(live) == ["succeeded", "cancelled", "crashed", "cancelled"]
-        assert "disk is full" in live.run.results[2].failure.message
-        assert not pods.existing
+    monkeypatch.setattr(f"{Runs.__module__}.{limit}", 2)
+    on_nodes("a")(scenario)(tmp_path)
 
 
 @on_nodes("abcd", gpus=2)

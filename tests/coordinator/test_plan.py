@@ -78,7 +78,7 @@ def test_a_shared_setting_goes_to_the_workloads_that_have_it(tmp_path):
 
 
 def test_the_requests_limit_replaces_the_suites():
-    assert {result.options.duration for result in plan()[0].results} == {3}
+    assert {result.options.duration for result in plan()[0].results} == {5}
     limits = {
         (r.options.duration, r.options.max_count) for r in plan(options={"max_count": 9})[0].results
     }

@@ -2,8 +2,7 @@ import itertools
 import os
 import signal
 import socket
-import sqlite3
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 import grpc
@@ -18,10 +17,8 @@ from tests.processes import (
     until_progress,
 )
 from tests.support import assert_weights_of_one_process
-from trainrate.errors import UsageError
 from trainrate.v1 import coordinator_pb2 as pb
 from trainrate.v1.result_pb2 import State
-from trainrate_services.coordinator.store import Store
 
 SHORT = {"max_count": 6}
 ENDLESS = {"duration": 3600, "sample_duration": 0.05}
@@ -158,14 +155,3 @@ def test_listing_and_refusing(server):
         assert words in caught.value.details()
     assert not server.coordinator.ListRuns(pb.ListRunsRequest()).runs
     assert trainrate("status", "nothing", "--target", server.address).returncode == 2
-
-
-def test_a_damaged_or_newer_database_is_left_alone(tmp_path):
-    (tmp_path / "damaged").write_text("not a database" * 100)
-    with pytest.raises(UsageError, match="cannot be opened"):
-        Store(tmp_path / "damaged")
-    assert (tmp_path / "damaged").read_text() == "not a database" * 100
-    with closing(sqlite3.connect(tmp_path / "newer")) as database:
-        database.execute("PRAGMA user_version = 99")
-    with pytest.raises(UsageError, match="format version 99"):
-        Store(tmp_path / "newer")

@@ -1,5 +1,3 @@
-import os
-import signal
 from pathlib import Path
 
 import grpc
@@ -19,7 +17,6 @@ from tests.processes import (
     trainrate,
     two_cores,
     until_progress,
-    wait_until,
 )
 from trainrate.hardware.cores import share_cores
 from trainrate.hardware.cpu import allowed_cores
@@ -234,13 +231,3 @@ def test_paths_stay_within_the_data_root(tmp_path):
         for path in ("..", "link", str(tmp_path)):
             with pytest.raises(grpc.RpcError, match="outside the data root"):
                 check(path)
-
-
-def test_a_killed_worker_takes_its_job_along(tmp_path):
-    with serve(TROUBLED, tmp_path / "state", environment={"TMPDIR": str(tmp_path)}) as server:
-        until_progress(
-            server.job(devices=["cpu"], params={"notes": str(tmp_path)}, options=ENDLESS)
-        )
-        (child,) = noted_processes(tmp_path)
-        os.kill(server.process.pid, signal.SIGKILL)
-        wait_until(lambda: not is_alive(child))

@@ -5,6 +5,7 @@ import itertools
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 
+from trainrate.failures import own_failure
 from trainrate.results import ENDED, conclude, fail, summarize
 from trainrate.v1.event_pb2 import Event, Progress, RunSummary
 from trainrate.v1.result_pb2 import Failure, Result, Run, State
@@ -31,6 +32,7 @@ class LiveRun:
         self._report_numbers: dict[int, int] = {}
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
+        self._breakdown: Failure | None = None
 
     def start(self, work: Awaitable[None]) -> None:
         self._task = asyncio.create_task(self._supervise(work))
@@ -51,13 +53,22 @@ class LiveRun:
     def end(self, index: int, result: Result) -> None:
         if not result.HasField("finished"):
             result.finished.GetCurrentTime()
+        if self._breakdown and result.state == State.STATE_CANCELLED:
+            fail(result, self._breakdown)
         self.run.results[index].CopyFrom(result)
         self.progress.pop(index, None)
         self._history.append((index, True))
-        try:
-            self.on_result(index)
-        finally:
-            self._notify()
+        self.on_result(index)
+        self._notify()
+
+    def break_off(self, error: Exception) -> None:
+        """As a cancel, but whatever does not finish fails for this reason."""
+        if not self._breakdown:
+            self._breakdown = own_failure(error)
+            is_bug = self._breakdown.cause == "crashed"
+            message = f"Run {self.run.run_id} broke off: {self._breakdown.message}"
+            log.error(message, exc_info=error if is_bug else None)
+        self.cancelled.set()
 
     async def cancel(self) -> RunSummary:
         self.cancelled.set()
@@ -101,23 +112,16 @@ class LiveRun:
         conclude(self.run)
 
     async def _supervise(self, work: Awaitable[None]) -> None:
-        failure = None
         try:
             await work
         except Exception as error:
-            log.exception("Run %s broke off", self.run.run_id)
-            self.cancelled.set()  # so that its other jobs free their devices
-            failure = Failure(cause="crashed", message=f"trainrate itself failed: {error!r}")
-        try:
-            for index, result in enumerate(self.run.results):
-                if result.state not in ENDED:
-                    result.state = State.STATE_CANCELLED
-                    if failure:
-                        fail(result, failure)
-                    self.end(index, result)
-        finally:
-            await self.conclude()
-            self._notify()
+            self.break_off(error)
+        for index, result in enumerate(self.run.results):
+            if result.state not in ENDED:
+                result.state = State.STATE_CANCELLED
+                self.end(index, result)
+        await self.conclude()
+        self._notify()
         self.on_finish()
 
     def _notify(self) -> None:

@@ -347,7 +347,7 @@ class ListRunsRequest(_message.Message):
     LIMIT_FIELD_NUMBER: _builtins.int
     BEFORE_RUN_ID_FIELD_NUMBER: _builtins.int
     limit: _builtins.int
-    """How many at most. Default 50."""
+    """How many at most. Default 50, and at most 10,000."""
     before_run_id: _builtins.str
     """Only those older than this run, to get the next page."""
     def __init__(

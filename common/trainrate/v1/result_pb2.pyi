@@ -755,8 +755,8 @@ class Failure(_message.Message):
     LOG_FIELD_NUMBER: _builtins.int
     cause: _builtins.str
     """`out_of_memory`, `missing_dependency`, `timeout`, `diverged`, `crashed`, `lost`,
-    `bad_data`, `unsupported` or `wrong_result`; on Kubernetes also `unschedulable`, `image_pull`,
-    `evicted` and `node_lost`. Later releases may add causes.
+    `bad_data`, `unsupported`, `wrong_result` or `write_failed`; on Kubernetes also
+    `unschedulable`, `image_pull`, `evicted` and `node_lost`. Later releases may add causes.
     """
     message: _builtins.str
     """What happened and what to do about it."""

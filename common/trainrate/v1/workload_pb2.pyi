@@ -255,6 +255,7 @@ class WorkloadServiceRunRequest(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     TEAM_FIELD_NUMBER: _builtins.int
     PROGRESS_INTERVAL_FIELD_NUMBER: _builtins.int
+    LEASE_SECONDS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Any text. Repeating it gives the same job instead of a new one."""
     preset: _builtins.str
@@ -265,6 +266,11 @@ class WorkloadServiceRunRequest(_message.Message):
     """The node's name in results and metrics. Default: the worker's own."""
     progress_interval: _builtins.float
     """The least seconds between two `progress` events of one result, in this call. Default 0."""
+    lease_seconds: _builtins.float
+    """If set, the caller asks for the job's `Status` at least four times in this many seconds. When
+    it falls silent for that long it counts as cut off, and the job fails as `lost`. A caller that
+    hangs up gives the lease back, and the job goes on. Default: no lease.
+    """
     @_builtins.property
     def params(self) -> _struct_pb2.Struct:
         """Changes to the preset, as natural JSON."""
@@ -293,10 +299,11 @@ class WorkloadServiceRunRequest(_message.Message):
         node: _builtins.str = ...,
         team: Global___Team | None = ...,
         progress_interval: _builtins.float = ...,
+        lease_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "params", b"params", "team", b"team"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_sets", b"cpu_sets", "devices", b"devices", "node", b"node", "options", b"options", "params", b"params", "preset", b"preset", "progress_interval", b"progress_interval", "request_id", b"request_id", "team", b"team"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_sets", b"cpu_sets", "devices", b"devices", "lease_seconds", b"lease_seconds", "node", b"node", "options", b"options", "params", b"params", "preset", b"preset", "progress_interval", b"progress_interval", "request_id", b"request_id", "team", b"team"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -420,19 +427,23 @@ class WorkloadServiceWatchRequest(_message.Message):
 
     RUN_ID_FIELD_NUMBER: _builtins.int
     PROGRESS_INTERVAL_FIELD_NUMBER: _builtins.int
+    LEASE_SECONDS_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """Default: the latest job."""
     progress_interval: _builtins.float
+    """As in `WorkloadServiceRunRequest`."""
+    lease_seconds: _builtins.float
     """As in `WorkloadServiceRunRequest`."""
     def __init__(
         self,
         *,
         run_id: _builtins.str = ...,
         progress_interval: _builtins.float = ...,
+        lease_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["progress_interval", b"progress_interval", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease_seconds", b"lease_seconds", "progress_interval", b"progress_interval", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

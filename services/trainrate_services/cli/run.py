@@ -5,7 +5,6 @@ import shlex
 import signal
 import socket
 import sys
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING
 import grpc
 
 from trainrate.results import to_json
+from trainrate.scratch import scratch_folder
 from trainrate.spec.workload import Workload
 from trainrate.v1 import coordinator_pb2 as pb
 from trainrate.v1 import coordinator_pb2_grpc as rpc
@@ -88,7 +88,7 @@ def run_and_save(
 async def _local(state: Path, folders: list[Workload]) -> AsyncIterator[str]:
     """A coordinator on a socket that only this user can reach."""
     runs = Runs(LocalLauncher(socket.gethostname(), state, folders), Store(None))
-    with tempfile.TemporaryDirectory(prefix="trainrate-") as private:
+    with scratch_folder() as private:
         address = f"unix:{private}/coordinator"
         async with serving_coordinator(runs, address):
             yield address

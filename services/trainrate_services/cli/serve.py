@@ -7,7 +7,7 @@ import re
 import signal
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,12 +15,11 @@ from prometheus_client import CollectorRegistry
 
 from trainrate.errors import UsageError
 from trainrate.hardware.devices import DeviceProbe
-from trainrate.results import ENDED
 from trainrate.rpc.metrics import exporting
 from trainrate.rpc.tls import uses_tls
 from trainrate.rpc.token import require_token_beyond_loopback
-from trainrate.rpc.transport import UnknownRun
 from trainrate_services.cli.lookup import find_workload
+from trainrate_services.coordinator.database import StoreError
 from trainrate_services.coordinator.launchers import Launcher
 from trainrate_services.coordinator.launchers.addresses import AddressLauncher
 from trainrate_services.coordinator.launchers.local import LocalLauncher
@@ -56,7 +55,10 @@ class Server:
         if service == "coordinator":
             if self.exit_when_idle is not None:
                 raise UsageError("--exit-when-idle is for a worker. Leave it out.")
-            asyncio.run(self._coordinate())
+            try:
+                asyncio.run(self._coordinate())
+            except StoreError as error:  # at start-up; later ones are answered to the caller
+                raise UsageError(str(error)) from None
         elif self.workers or self.kubernetes or self.max_nodes:
             raise UsageError(
                 "--worker, --kubernetes and --max-nodes are for the coordinator. Leave them out."
@@ -143,7 +145,6 @@ async def _until_idle(jobs: Jobs, seconds: float) -> None:
     last_busy = time.monotonic()
     while time.monotonic() - last_busy < seconds:
         await asyncio.sleep(min(1, seconds))
-        with suppress(UnknownRun):
-            if jobs.find("").run.state not in ENDED:
-                last_busy = time.monotonic()
+        if jobs.is_busy:
+            last_busy = time.monotonic()
     log.info("No job for %g s; stopping", seconds)

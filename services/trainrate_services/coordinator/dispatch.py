@@ -11,7 +11,7 @@ from trainrate_services.coordinator.labels import Labels
 from trainrate_services.coordinator.launchers import Launcher
 from trainrate_services.coordinator.pacing import make_way
 from trainrate_services.coordinator.plan import Assignment
-from trainrate_services.coordinator.store import Store
+from trainrate_services.coordinator.record import Record
 from trainrate_services.coordinator.turns import Turn, Turns
 
 # Each costs the coordinator time, so the workers of a large fleet send fewer.
@@ -26,19 +26,18 @@ class Dispatch:
         live: LiveRun,
         assignments: list[Assignment],
         launcher: Launcher,
-        store: Store,
+        record: Record,
         turns: Turns,
     ) -> None:
         self.live = live
         self._launcher = launcher
-        self._store = store
+        self._record = record
         self._turns = turns
         self._labels = Labels(live.run)
         #: None stands for a cancel.
         self._granted: asyncio.Queue[Turn | None] = asyncio.Queue()
         self._waiting: dict[Turn, Assignment] = {}
         self._working: set[Job] = set()
-        self._error: Exception | None = None
         for assignment in assignments:
             nodes = [part.node for part in assignment.parts]
             turn = Turn(nodes, self._granted.put_nowait, assignment.held)
@@ -57,8 +56,6 @@ class Dispatch:
                         await make_way()
         finally:
             cancelling.cancel()
-        if self._error:
-            raise self._error
 
     async def _work(self, turn: Turn, assignment: Assignment) -> None:
         streams = self._turns.nodes_at_work * len(assignment.indices)
@@ -66,7 +63,7 @@ class Dispatch:
             self.live,
             assignment,
             self._launcher,
-            self._store,
+            self._record,
             self._labels,
             progress_interval=streams / _PROGRESS_EVENTS_PER_SECOND,
         )
@@ -74,8 +71,7 @@ class Dispatch:
         try:
             await job.run()
         except Exception as error:  # raised here, it would leave the other jobs on their devices
-            self._error = error
-            self.live.cancelled.set()
+            self.live.break_off(error)
         self._working.remove(job)
         self._turns.leave(turn)
         self._turns.grant()

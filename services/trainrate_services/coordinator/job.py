@@ -8,6 +8,7 @@ from functools import partial
 
 from trainrate.efficiency import add_peaks
 from trainrate.errors import JobError
+from trainrate.failures import own_failure
 from trainrate.results import ENDED, fail, join_ranks
 from trainrate.rpc.live import LiveRun, finishes_before
 from trainrate.rpc.transport import open_channel
@@ -18,11 +19,14 @@ from trainrate_services.coordinator.labels import Labels
 from trainrate_services.coordinator.launchers import Launcher, Part, Unreachable
 from trainrate_services.coordinator.pacing import gather_paced
 from trainrate_services.coordinator.plan import Assignment
+from trainrate_services.coordinator.record import Record
 from trainrate_services.coordinator.remote_job import RemoteJob
-from trainrate_services.coordinator.store import Store
 
 # The worker enforces a job's timeout. This long after it, the worker itself is given up.
 _WORKER_GRACE_SECONDS = 120
+# The lease is this many times the wait for a worker. That wait starts only once pings have gone
+# unanswered for 20 s, so the device is free before the node gets its next job.
+_LEASE_FACTOR = 1.5
 log = logging.getLogger(__name__)
 
 
@@ -43,7 +47,7 @@ class Job:
         live: LiveRun,
         assignment: Assignment,
         launcher: Launcher,
-        store: Store,
+        record: Record,
         labels: Labels,
         *,
         progress_interval: float,
@@ -51,11 +55,13 @@ class Job:
         self._live = live
         self._assignment = assignment
         self._launcher = launcher
-        self._store = store
+        self._record = record
         self._labels = labels
         self._parts = parts_of(live.run, assignment)
         for part in self._parts:
             part.request.progress_interval = progress_interval
+            if launcher.standing_workers:  # they share their node's devices
+                part.request.lease_seconds = _LEASE_FACTOR * launcher.reconnect_seconds
         #: Set by a cancel, and when one node of a team fails, as the others would wait for it.
         self._stop = asyncio.Event()
         self._may_join = asyncio.Event()
@@ -69,10 +75,10 @@ class Job:
         self._stop.set()
 
     async def run(self) -> None:
+        self._record.hold(self._assignment)
         if self._live.cancelled.is_set():
             self.cancel()
         try:
-            self._store.hold(self._live.run.run_id, self._assignment)
             async with AsyncExitStack() as channels:
                 await gather_paced(partial(self._obtain, channels), range(len(self._parts)))
                 if not self._stop.is_set():
@@ -80,7 +86,7 @@ class Job:
                         self._live.begin(index)
                 await gather_paced(self._follow, sorted(self._remotes))
             self._end_results()
-            await self._store.flush()  # until then, the workers hold the only safe copy
+            await self._record.flush()  # until then, the workers hold the only safe copy
         except Exception:
             await gather_paced(self._release, self._parts)
             raise
@@ -111,7 +117,7 @@ class Job:
                 if number not in assignment.accepted:
                     assignment.accepted[number] = event.run_id
                     assignment.rendezvous = assignment.rendezvous or remote.rendezvous
-                    self._store.note_accepted(self._live.run.run_id, assignment, number)
+                    self._record.note_accepted(assignment, number)
                 self._may_join.set()
             elif event.HasField("progress") and number == 0:
                 self._report(event.progress)
@@ -145,17 +151,14 @@ class Job:
         node = self._parts[number].request.node
         try:
             yield
-        except JobError as error:
-            failure = Failure(cause=error.cause, message=str(error))
         except Exception as error:
-            log.exception("Run %s: the job on %s broke off", self._live.run.run_id, node)
-            failure = Failure(cause="crashed", message=f"trainrate itself failed: {error!r}")
-        else:
-            return
-        if len(self._parts) > 1:
-            failure.message = f"On {node}: {failure.message}"
-        self._losses.append(failure)
-        self._stop.set()
+            if not isinstance(error, JobError):
+                log.exception("Run %s: the job on %s broke off", self._live.run.run_id, node)
+            failure = own_failure(error)
+            if len(self._parts) > 1:
+                failure.message = f"On {node}: {failure.message}"
+            self._losses.append(failure)
+            self._stop.set()
 
     def _report(self, progress: Progress) -> None:
         progress.index = self._assignment.indices[progress.index]

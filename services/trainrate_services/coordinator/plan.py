@@ -27,6 +27,8 @@ from trainrate_services.coordinator.pacing import gather_paced
 #: Devices by node: what one job occupies.
 Group = dict[str, list[str]]
 _TEAMS = ("together", "per_node", "progression")
+#: A whole `Status` of so many still fits in a message.
+MOST_RESULTS = 50_000
 _NODES_NAMED = 5
 # Each is a connection, and a suite on a large fleet has tens of thousands to ask.
 _QUESTIONS_AT_ONCE = 200
@@ -63,7 +65,9 @@ class _Checked:
 async def plan_run(suite: Suite, nodes: Nodes, launcher: Launcher) -> RunPlan:
     planner = _Planner(suite, nodes, launcher)
     spans = [(entry, span) for entry in suite.workloads for span in planner.spans(entry)]
+    _check_size(len(spans) * suite.repeat)  # before any worker is asked
     checked = await gather_paced(lambda pair: planner.check_span(*pair), spans)
+    _check_size(sum(len(job.results) for jobs in checked for job in jobs) * suite.repeat)
     plan = RunPlan([], [], planner.notices())
     # Repeats lie far apart, so that they sample the machine at different times.
     for repeat in range(suite.repeat):
@@ -81,6 +85,14 @@ async def plan_run(suite: Suite, nodes: Nodes, launcher: Launcher) -> RunPlan:
     if not plan.results:
         raise UsageError(f"Nothing is left to measure. {' '.join(plan.notices)}")
     return plan
+
+
+def _check_size(results: int) -> None:
+    if results > MOST_RESULTS:
+        raise UsageError(
+            f"This run would have at least {results:,} results, and the limit is {MOST_RESULTS:,}. "
+            "Split it by nodes or workloads, or lower repeat."
+        )
 
 
 class _Planner:

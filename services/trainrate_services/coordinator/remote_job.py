@@ -16,6 +16,7 @@ from trainrate_services.coordinator.launchers import Launcher, Part, Unreachable
 _CANCEL_SECONDS = 40.0
 _ASK_WHY_SECONDS = 2.0
 _RETRY_SECONDS = 0.2
+_RENEWALS_IN_A_LEASE = 6
 
 
 class RemoteJob:
@@ -46,6 +47,7 @@ class RemoteJob:
     async def follow(self, on_event: Callable[[Event], None], stop: asyncio.Event) -> None:
         """Pass on every event, some perhaps twice. Once `stop` is set, the job is cancelled."""
         cancelling = asyncio.create_task(self._cancel_when(stop))
+        renewing = asyncio.create_task(self._renew_lease())
         try:
             async with asyncio.timeout(self._part.seconds):
                 await self._follow(on_event)
@@ -53,6 +55,7 @@ class RemoteJob:
             raise await self._loss("gave no result, even after the job's timeout.") from None
         finally:
             cancelling.cancel()
+            renewing.cancel()
 
     async def _follow(self, on_event: Callable[[Event], None]) -> None:
         while True:
@@ -73,6 +76,8 @@ class RemoteJob:
                     raise await self._loss("restarted, and no longer knows the job.")
                 case grpc.StatusCode.INVALID_ARGUMENT | grpc.StatusCode.FAILED_PRECONDITION:
                     raise Unsupported(details)
+                case grpc.StatusCode.RESOURCE_EXHAUSTED:
+                    raise Unreachable(f"The worker at {self._address} refused: {details}")
                 case grpc.StatusCode.UNAUTHENTICATED:
                     raise Unreachable(refusal_of_token(f"The worker at {self._address}"))
                 case _:
@@ -83,7 +88,9 @@ class RemoteJob:
         request = self._part.request
         if self._job_id:
             watch = pb.WorkloadServiceWatchRequest(
-                run_id=self._job_id, progress_interval=request.progress_interval
+                run_id=self._job_id,
+                progress_interval=request.progress_interval,
+                lease_seconds=request.lease_seconds,
             )
             async for watched in self._stub.Watch(watch):
                 yield watched.event
@@ -108,6 +115,14 @@ class RemoteJob:
     async def _loss(self, symptom: str) -> JobError:
         reason = await self._launcher.why_lost(self._part)
         return reason or Unreachable(f"The worker at {self._address} {symptom}")
+
+    async def _renew_lease(self) -> None:
+        await self._accepted.wait()
+        request = pb.WorkloadServiceStatusRequest(run_id=self._job_id)
+        while interval := self._part.request.lease_seconds / _RENEWALS_IN_A_LEASE:
+            await asyncio.sleep(interval)
+            with suppress(grpc.aio.AioRpcError):  # the stream says why
+                await self._stub.Status(request, wait_for_ready=True)
 
     async def _cancel_when(self, stop: asyncio.Event) -> None:
         await stop.wait()

@@ -2,18 +2,19 @@
 
 import asyncio
 import logging
+from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from trainrate.results import ENDED, fail, new_run, state_name, summarize
 from trainrate.rpc.live import LiveRun
-from trainrate.rpc.transport import UnknownRun
+from trainrate.rpc.transport import Busy, UnknownRun
 from trainrate.v1.coordinator_pb2 import (
     CoordinatorServiceRunRequest,
     CoordinatorServiceStatusResponse,
 )
 from trainrate.v1.event_pb2 import RunSummary
-from trainrate.v1.result_pb2 import Failure, Run
+from trainrate.v1.result_pb2 import Failure, Result, Run
 from trainrate_services.coordinator.conclusion import conclude_and_judge
 from trainrate_services.coordinator.dispatch import Dispatch
 from trainrate_services.coordinator.job import parts_of
@@ -21,6 +22,7 @@ from trainrate_services.coordinator.launchers import Launcher, Part
 from trainrate_services.coordinator.metrics import MOST_REMEMBERED, FleetMetrics
 from trainrate_services.coordinator.pacing import make_way
 from trainrate_services.coordinator.plan import Assignment, plan_run
+from trainrate_services.coordinator.record import Record
 from trainrate_services.coordinator.request import as_suite
 from trainrate_services.coordinator.resume import keep_results
 from trainrate_services.coordinator.status import LiveStatus, status_response
@@ -31,7 +33,19 @@ from trainrate_services.coordinator.turns import Turns
 _NO_RECORD = Failure(
     cause="lost", message="The coordinator died, and had no record of this job. Run it again."
 )
+MOST_UNFINISHED_RUNS = 1000
+MOST_UNFINISHED_RESULTS = 200_000
+_RETRY_SECONDS = 2
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Active:
+    """A run that is queued, at work, or not yet whole in the store."""
+
+    live: LiveRun
+    status: LiveStatus
+    record: Record
 
 
 class Runs:
@@ -42,8 +56,8 @@ class Runs:
         self._fleet = FleetMetrics(self.registry)
         self._store = store
         self._turns = Turns(max_nodes)
-        self._active: dict[str, LiveRun] = {}
-        self._statuses: dict[str, LiveStatus] = {}
+        self._active: dict[str, _Active] = {}
+        self._retries: dict[str, asyncio.TimerHandle] = {}
         self._interrupted: list[Dispatch] = []
         self._outcomes = Counter(
             "trainrate_coordinator_runs", "Runs by outcome", ("outcome",), registry=self.registry
@@ -63,7 +77,7 @@ class Runs:
             wanted += [part for job in assignments if job.held for part in parts_of(run, job)]
             self._interrupted.append(self._queue(run, assignments))
             if was_cancelled:
-                self._active[run_id].cancelled.set()
+                self._active[run_id].live.cancelled.set()
             log.info("Run %s goes on, with %d jobs left", run_id, len(assignments))
         await self.launcher.release_leftovers(wanted)
 
@@ -76,7 +90,11 @@ class Runs:
     async def stop(self) -> None:
         """Runs are left for the next coordinator, or cancelled where there can be none."""
         end = LiveRun.abandon if self._store.is_durable else LiveRun.cancel
-        await asyncio.gather(*map(end, self._active.values()))
+        await asyncio.gather(*(end(active.live) for active in self._active.values()))
+        for run_id, retry in self._retries.items():
+            retry.cancel()
+            if not self._active[run_id].record.finish():
+                log.error("Run %s: its latest results could not be stored", run_id)
         await self.launcher.close()
 
     async def plan(self, request: CoordinatorServiceRunRequest) -> tuple[Run, list[Assignment]]:
@@ -91,52 +109,54 @@ class Runs:
 
     async def accept(self, request: CoordinatorServiceRunRequest) -> LiveRun:
         if not (earlier := self._store.run_for_request(request.request_id)):
+            self._check_room(0)
             run, assignments = await self.plan(request)
             earlier = self._store.run_for_request(request.request_id)  # it may have come meanwhile
         if earlier:
             return self.find(earlier)
+        self._check_room(len(run.results))
         self._store.add(run, assignments, request.request_id)
         for result in run.results:
             if result.HasField("failure"):
-                self._fleet.record(result)
+                self._announce(run, result)
         dispatch = self._queue(run, assignments)
         dispatch.live.start(dispatch.carry_out())
         log.info("Run %s accepted, with %d results to measure", run.run_id, len(run.results))
-        await self._store.flush()
+        await self._active[run.run_id].record.flush()
         return dispatch.live
 
     async def cancel(self, live: LiveRun) -> RunSummary:
-        try:
-            if live.run.state not in ENDED:
-                self._store.note_cancelled(live.run.run_id)
-        finally:  # a full disk must not keep the devices busy
-            summary = await live.cancel()
-        return summary
+        if live.run.state not in ENDED:
+            log.info("Run %s is being cancelled", live.run.run_id)
+            self._active[live.run.run_id].record.note_cancelled()
+        return await live.cancel()
 
     def find(self, run_id: str) -> LiveRun:
         """The latest if `run_id` is empty."""
         run_id = self._known(run_id)
-        return self._active.get(run_id) or LiveRun(self._store.load(run_id))
+        active = self._active.get(run_id)
+        return active.live if active else LiveRun(self._store.load(run_id))
 
     def status(self, run_id: str, *, with_windows: bool) -> CoordinatorServiceStatusResponse:
         run_id = self._known(run_id)
-        if (live := self._active.get(run_id)) and with_windows:
+        if not (active := self._active.get(run_id)):
+            return status_response(*self._store.serialized(run_id))
+        live = active.live
+        if with_windows or live.run.state in ENDED:
             return CoordinatorServiceStatusResponse(run=live.run, progress=live.progress.values())
-        if status := self._statuses.get(run_id):
-            return status.response()
-        return status_response(*self._store.serialized(run_id))
+        return active.status.response()
 
     def summaries(self, limit: int, before_run_id: str) -> list[RunSummary]:
         if before_run_id:
             self._known(before_run_id)
         return [
-            summarize(live.run) if (live := self._active.get(stored.run_id)) else stored
+            summarize(active.live.run) if (active := self._active.get(stored.run_id)) else stored
             for stored in self._store.summaries(limit, before_run_id)
         ]
 
     def scrape_targets(self) -> list[dict[str, object]]:
         """For Prometheus, which calls from another thread."""
-        runs = [live.run for live in list(self._active.values())]
+        runs = [active.live.run for active in list(self._active.values())]
         return scrape_targets(self.launcher.standing_workers, runs)
 
     def _known(self, run_id: str) -> str:
@@ -144,25 +164,47 @@ class Runs:
             if not (latest := self._store.summaries(1)):
                 raise UnknownRun("This coordinator has had no run yet.")
             return latest[0].run_id
-        if self._store.has(run_id):
+        if run_id in self._active or self._store.has(run_id):
             return run_id
         raise UnknownRun(f"There is no run {run_id!r}. `trainrate status` or ListRuns lists them.")
 
+    def _check_room(self, results: int) -> None:
+        held = sum(len(active.live.run.results) for active in self._active.values())
+        if len(self._active) >= MOST_UNFINISHED_RUNS or held + results > MOST_UNFINISHED_RESULTS:
+            raise Busy(
+                f"The queue is full: {len(self._active):,} runs with {held:,} results are "
+                f"unfinished, and it takes {MOST_UNFINISHED_RUNS:,} with "
+                f"{MOST_UNFINISHED_RESULTS:,}. Wait, or cancel some."
+            )
+
     def _queue(self, run: Run, assignments: list[Assignment]) -> Dispatch:
-        live = self._active[run.run_id] = LiveRun(run)
-        self._statuses[run.run_id] = LiveStatus(live)
-        live.on_result = lambda index: self._keep(run, index)
+        live = LiveRun(run)
+        record = Record(self._store, live)
+        self._active[run.run_id] = _Active(live, LiveStatus(live), record)
+
+        def on_result(index: int) -> None:
+            record.save_result(index)
+            self._announce(run, run.results[index])
+
+        live.on_result = on_result
         live.conclude = lambda: conclude_and_judge(run, self.launcher)
         live.on_finish = lambda: self._retire(run)
-        return Dispatch(live, assignments, self.launcher, self._store, self._turns)
+        return Dispatch(live, assignments, self.launcher, record, self._turns)
 
-    def _keep(self, run: Run, index: int) -> None:
-        self._store.save_result(run, index)
-        self._fleet.record(run.results[index])
+    def _announce(self, run: Run, result: Result) -> None:
+        self._fleet.record(result)
+        if result.HasField("failure"):
+            what = (result.name, result.node, result.failure.cause, result.failure.message)
+            log.info("Run %s: %r on %r failed (%s): %r", run.run_id, *what)
 
     def _retire(self, run: Run) -> None:
-        self._store.finish(run)
-        del self._active[run.run_id], self._statuses[run.run_id]
+        """While the disk is full, the run is served from memory."""
+        if not self._active[run.run_id].record.finish():
+            loop = asyncio.get_running_loop()
+            self._retries[run.run_id] = loop.call_later(_RETRY_SECONDS, self._retire, run)
+            return
+        del self._active[run.run_id]
+        self._retries.pop(run.run_id, None)
         self._outcomes.labels(state_name(run.state)).inc()
         log.info("Run %s %s", run.run_id, state_name(run.state))
 
@@ -174,5 +216,6 @@ class Runs:
         for index in unended.difference(*(job.indices for job in assignments)):
             fail(run.results[index], _NO_RECORD)
             run.results[index].finished.GetCurrentTime()
-            self._keep(run, index)
+            self._store.save_results(run, [index])
+            self._announce(run, run.results[index])
         return assignments

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from trainrate.errors import UsageError
+from trainrate.rpc.capacity import Watchers, check_request_id
 from trainrate.rpc.transport import RpcContext, as_status, serving
 from trainrate.v1 import coordinator_pb2 as pb
 from trainrate.v1 import coordinator_pb2_grpc as rpc
@@ -14,12 +15,14 @@ from trainrate_services.coordinator.request import describe_workloads
 from trainrate_services.coordinator.runs import Runs
 
 DEFAULT_PAGE = 50
+LARGEST_PAGE = 10_000
 _OPEN_FILES = 65536
 
 
 class CoordinatorService(rpc.CoordinatorServiceServicer):
     def __init__(self, runs: Runs) -> None:
         self._runs = runs
+        self._watchers = Watchers()
 
     async def ListWorkloads(
         self, request: pb.ListWorkloadsRequest, context: RpcContext
@@ -38,6 +41,8 @@ class CoordinatorService(rpc.CoordinatorServiceServicer):
         self, request: pb.CoordinatorServiceRunRequest, context: RpcContext
     ) -> AsyncIterator[pb.CoordinatorServiceRunResponse]:
         async with as_status(context):
+            self._watchers.admit(context)
+            check_request_id(request.request_id)
             if request.dry_run:
                 plan, _ = await self._runs.plan(request)
                 plan.ClearField("run_id")
@@ -57,6 +62,7 @@ class CoordinatorService(rpc.CoordinatorServiceServicer):
         self, request: pb.CoordinatorServiceWatchRequest, context: RpcContext
     ) -> AsyncIterator[pb.CoordinatorServiceWatchResponse]:
         async with as_status(context):
+            self._watchers.admit(context)
             live = self._runs.find(request.run_id)
         async for event in live.events():
             yield pb.CoordinatorServiceWatchResponse(event=event)
@@ -74,6 +80,8 @@ class CoordinatorService(rpc.CoordinatorServiceServicer):
         self, request: pb.ListRunsRequest, context: RpcContext
     ) -> pb.ListRunsResponse:
         async with as_status(context):
+            if request.limit > LARGEST_PAGE:
+                raise UsageError(f"limit may be at most {LARGEST_PAGE}. Page with before_run_id.")
             runs = self._runs.summaries(request.limit or DEFAULT_PAGE, request.before_run_id)
         return pb.ListRunsResponse(runs=runs)
 

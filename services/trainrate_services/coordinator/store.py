@@ -1,18 +1,16 @@
 """Runs, results and open jobs in SQLite, as the protobuf messages that travel on the wire."""
 
-import asyncio
 import itertools
 import json
-import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from trainrate.errors import UsageError
 from trainrate.results import summarize
 from trainrate.v1.event_pb2 import RunSummary
 from trainrate.v1.result_pb2 import Result, Run
 from trainrate.v1.workload_pb2 import WorkloadServiceRunRequest
+from trainrate_services.coordinator.database import Database
 from trainrate_services.coordinator.plan import Assignment
 
 #: Each leads from one version to the next.
@@ -53,35 +51,18 @@ SCHEMA_VERSION = len(_MIGRATIONS)
 
 
 class Store:
-    """What is written outlasts a kill at once, and a power cut after `flush`."""
+    """Every method may raise a `StoreError`."""
 
     def __init__(self, path: Path | None) -> None:
         """Without a path, nothing outlives the process."""
         self.is_durable = path is not None
-        self._log = f"{path.resolve()}-wal" if path else ""
-        try:
-            self._db = sqlite3.connect(path or ":memory:", timeout=1)
-            # One owner: a second coordinator would take over the first one's jobs.
-            self._db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
-            (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if version > SCHEMA_VERSION:
-                raise UsageError(f"{path} has format version {version}. Upgrade trainrate.")
-            steps = "".join(_MIGRATIONS[version:])
-            self._db.executescript(f"BEGIN; {steps} PRAGMA user_version={SCHEMA_VERSION}; COMMIT;")
-            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-        except sqlite3.Error as error:
-            hint = "Another coordinator uses it" if "locked" in str(error) else "It is unchanged"
-            raise UsageError(
-                f"{path} cannot be opened: {error}. {hint}; choose another --state."
-            ) from None
+        self._db = Database(path, _MIGRATIONS)
 
     def close(self) -> None:
         self._db.close()
 
     async def flush(self) -> None:
-        """Wait for the disk. SQLite would do so in each commit, and hold up the event loop."""
-        if self._log:
-            await asyncio.to_thread(_flush_file, self._log)
+        await self._db.flush()
 
     def add(self, run: Run, assignments: Iterable[Assignment], request_id: str = "") -> None:
         parts = (
@@ -89,14 +70,14 @@ class Store:
             for a in assignments
             for number, request in enumerate(part.SerializeToString() for part in a.parts)
         )
-        with self._db:
-            self._db.execute(
+        with self._db.writing() as db:
+            db.execute(
                 "INSERT INTO runs (run_id, request_id, finished, summary, run)"
                 " VALUES (?, ?, 0, ?, ?)",
                 (run.run_id, request_id or None, summarize(run).SerializeToString(), head_of(run)),
             )
-            self._write_results(run, range(len(run.results)))
-            self._db.executemany(
+            _write_results(db, run, range(len(run.results)))
+            db.executemany(
                 "INSERT INTO parts (run_id, job, part, workload, positions, request)"
                 " VALUES (?, ?, ?, ?, ?, ?)",
                 parts,
@@ -104,56 +85,56 @@ class Store:
 
     def hold(self, run_id: str, assignment: Assignment) -> None:
         """The job has its nodes, and from now on may have workers."""
-        with self._db:
+        with self._db.writing() as db:
             query = "UPDATE parts SET held = 1 WHERE run_id = ? AND job = ?"
-            self._db.execute(query, (run_id, assignment.indices[0]))
+            db.execute(query, (run_id, assignment.indices[0]))
 
     def note_accepted(self, run_id: str, assignment: Assignment, part: int) -> None:
         place = (run_id, assignment.indices[0], part)
-        with self._db:
-            self._db.execute(
+        with self._db.writing() as db:
+            db.execute(
                 "UPDATE parts SET worker_job = ?, rendezvous = ?"
                 " WHERE run_id = ? AND job = ? AND part = ?",
                 (assignment.accepted[part], assignment.rendezvous, *place),
             )
 
     def note_cancelled(self, run_id: str) -> None:
-        with self._db:
-            self._db.execute("UPDATE runs SET cancelled = 1 WHERE run_id = ?", (run_id,))
+        with self._db.writing() as db:
+            db.execute("UPDATE runs SET cancelled = 1 WHERE run_id = ?", (run_id,))
 
-    def save_result(self, run: Run, index: int) -> None:
-        with self._db:
-            self._write_results(run, [index])
+    def save_results(self, run: Run, indices: Iterable[int]) -> None:
+        with self._db.writing() as db:
+            _write_results(db, run, indices)
 
     def finish(self, run: Run) -> None:
         # The end of a run adds the peaks that it measured.
         changed = (i for i, r in enumerate(run.results) if r.efficiency.peak_source == "measured")
-        with self._db:
-            self._write_results(run, changed)
-            self._db.execute(
+        with self._db.writing() as db:
+            _write_results(db, run, changed)
+            db.execute(
                 "UPDATE runs SET finished = 1, summary = ?, run = ? WHERE run_id = ?",
                 (summarize(run).SerializeToString(), head_of(run), run.run_id),
             )
-            self._db.execute("DELETE FROM parts WHERE run_id = ?", (run.run_id,))
+            db.execute("DELETE FROM parts WHERE run_id = ?", (run.run_id,))
 
     def load(self, run_id: str) -> Run:
         head, results = self.serialized(run_id)
-        run = Run.FromString(head)
+        run = self._db.decode(Run, head)
         for result in results:
-            run.results.add().MergeFromString(result)
+            run.results.append(self._db.decode(Result, result))
         return run
 
     def serialized(self, run_id: str) -> tuple[bytes, Iterator[bytes]]:
         """A run's head, and its results."""
-        (head,) = self._db.execute("SELECT run FROM runs WHERE run_id = ?", (run_id,)).fetchone()
+        (head,) = self._db.row("SELECT run FROM runs WHERE run_id = ?", run_id)
         query = "SELECT result FROM results WHERE run_id = ? ORDER BY position"
-        return head, (result for (result,) in self._db.execute(query, (run_id,)))
+        return head, (result for (result,) in self._db.rows(query, (run_id,)))
 
     def has(self, run_id: str) -> bool:
-        return bool(self._db.execute("SELECT 1 FROM runs WHERE run_id = ?", (run_id,)).fetchone())
+        return bool(self._db.row("SELECT 1 FROM runs WHERE run_id = ?", run_id))
 
     def assignments(self, run_id: str) -> Iterator[Assignment]:
-        rows = self._db.execute(
+        rows = self._db.rows(
             "SELECT workload, positions, held, request, worker_job, rendezvous FROM parts"
             " WHERE run_id = ? ORDER BY job, part",
             (run_id,),
@@ -161,50 +142,40 @@ class Store:
         for (workload, positions, held), parts in itertools.groupby(rows, lambda row: row[:3]):
             assignment = Assignment(workload, [], json.loads(positions), held=bool(held))
             for number, (*_, request, worker_job, rendezvous) in enumerate(parts):
-                assignment.parts.append(WorkloadServiceRunRequest.FromString(request))
+                assignment.parts.append(self._db.decode(WorkloadServiceRunRequest, request))
                 assignment.rendezvous = assignment.rendezvous or rendezvous
                 if worker_job:
                     assignment.accepted[number] = worker_job
             yield assignment
 
     def run_for_request(self, request_id: str) -> str | None:
-        query = "SELECT run_id FROM runs WHERE request_id = ?"
-        row = self._db.execute(query, (request_id,)).fetchone()
+        row = self._db.row("SELECT run_id FROM runs WHERE request_id = ?", request_id)
         return row[0] if row else None
 
     def unfinished(self) -> list[tuple[str, bool]]:
         """The oldest first, each with whether it was being cancelled."""
         query = "SELECT run_id, cancelled FROM runs WHERE NOT finished ORDER BY number"
-        return [(run_id, bool(cancelled)) for run_id, cancelled in self._db.execute(query)]
+        return [(run_id, bool(cancelled)) for run_id, cancelled in self._db.rows(query)]
 
     def latest_results(self, limit: int) -> Iterator[Result]:
         """Of those that have ended, in the order in which they did."""
-        rows = self._db.execute("SELECT rowid, result FROM results ORDER BY rowid DESC")
-        results = ((Result.FromString(blob), row) for row, blob in rows)
+        rows = self._db.rows("SELECT rowid, result FROM results ORDER BY rowid DESC")
+        results = ((self._db.decode(Result, blob), row) for row, blob in rows)
         ended = ((r.finished.ToNanoseconds(), row) for r, row in results if r.HasField("finished"))
-        latest = sorted(itertools.islice(ended, limit))
-        rows.close()
-        for _, row in latest:  # read again, since all of them together would be large
-            (blob,) = self._db.execute(
-                "SELECT result FROM results WHERE rowid = ?", (row,)
-            ).fetchone()
-            yield Result.FromString(blob)
+        # Each is read again, since all of them together would be large.
+        for _, row in sorted(itertools.islice(ended, limit)):
+            (blob,) = self._db.row("SELECT result FROM results WHERE rowid = ?", row)
+            yield self._db.decode(Result, blob)
 
     def summaries(self, limit: int, before_run_id: str = "") -> list[RunSummary]:
         """The newest first. That of an unfinished run is as it was at the start."""
-        rows = self._db.execute(
+        rows = self._db.rows(
             "SELECT summary FROM runs"
             " WHERE :before = '' OR number < (SELECT number FROM runs WHERE run_id = :before)"
             " ORDER BY number DESC LIMIT :limit",
             {"before": before_run_id, "limit": limit},
         )
-        return [RunSummary.FromString(blob) for (blob,) in rows]
-
-    def _write_results(self, run: Run, indices: Iterable[int]) -> None:
-        self._db.executemany(
-            "INSERT OR REPLACE INTO results VALUES (?, ?, ?)",
-            ((run.run_id, index, run.results[index].SerializeToString()) for index in indices),
-        )
+        return [self._db.decode(RunSummary, blob) for (blob,) in rows]
 
 
 def head_of(run: Run) -> bytes:
@@ -213,9 +184,8 @@ def head_of(run: Run) -> bytes:
     return Run(**fields).SerializeToString()
 
 
-def _flush_file(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _write_results(db: sqlite3.Connection, run: Run, indices: Iterable[int]) -> None:
+    db.executemany(
+        "INSERT OR REPLACE INTO results VALUES (?, ?, ?)",
+        ((run.run_id, index, run.results[index].SerializeToString()) for index in indices),
+    )

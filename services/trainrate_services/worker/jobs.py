@@ -10,24 +10,28 @@ from pathlib import Path
 
 from trainrate.results import ENDED, new_run, state_name
 from trainrate.rpc.live import LiveRun, finishes_before
-from trainrate.rpc.transport import UnknownRun
+from trainrate.rpc.transport import Busy, UnknownRun
 from trainrate.spec.spec import all_fields
 from trainrate.telemetry.findings import explain
 from trainrate.v1.event_pb2 import Progress
-from trainrate.v1.result_pb2 import Window
+from trainrate.v1.result_pb2 import Run, Window
 from trainrate.v1.workload_pb2 import WorkloadServiceRunRequest
 from trainrate_services.worker.batch_size import find_batch_size
 from trainrate_services.worker.execution import Execution
+from trainrate_services.worker.lease import Lease
 from trainrate_services.worker.metrics import WorkerMetrics
 from trainrate_services.worker.plan import Plan, Planner
 
 REMEMBERED_JOBS = 32
+MOST_UNFINISHED_JOBS = 32
+_LOOPBACK = "127.0.0.1"
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Accepted:
     live: LiveRun
+    lease: Lease
     request_id: str
     rendezvous_port: int
 
@@ -38,29 +42,34 @@ class Jobs:
         self.metrics = WorkerMetrics()
         self._accepted: dict[str, Accepted] = {}
         self._turn = asyncio.Lock()
+        self._is_stopping = False
+        #: Where the worker listens, and so where other nodes meet a team's first rank.
+        self.host = _LOOPBACK
 
     async def accept(self, request: WorkloadServiceRunRequest) -> Accepted:
         plan = await self.planner.plan(request)
         for accepted in self._accepted.values():
             if request.request_id and accepted.request_id == request.request_id:
                 return accepted
+        self._make_room()
         live = LiveRun(new_run(plan.results, plan.notices))
-        listener = _listen_for_ranks(plan)
-        accepted = Accepted(live, request.request_id, listener.getsockname()[1] if listener else 0)
+        listener = _listen_for_ranks(plan, self.host)
+        port = listener.getsockname()[1] if listener else 0
+        accepted = Accepted(live, Lease(live), request.request_id, port)
         self._accepted[live.run.run_id] = accepted
-        ended = [run_id for run_id, old in self._accepted.items() if old.live.run.state in ENDED]
-        for run_id in ended[:-REMEMBERED_JOBS]:
-            del self._accepted[run_id]
         # Every node of a team sees the team's rate, and only one may export it.
         metrics = self.metrics if plan.jobs[0].rank == 0 else WorkerMetrics()
         live.on_result = lambda index: metrics.end(live.run.results[index])
-        live.on_finish = lambda: log.info("Job %s %s", live.run.run_id, state_name(live.run.state))
+        # A coordinator's request id begins with its run's id.
+        name = f"Job {live.run.run_id}" + f" for {request.request_id!r}" * bool(request.request_id)
+        log.info("%s accepted", name)
+        live.on_finish = lambda: log.info("%s %s", name, _ending(live.run))
         live.start(self._work(live, self._with_places(plan, live, listener), listener, metrics))
         return accepted
 
-    def find(self, run_id: str) -> LiveRun:
+    def find(self, run_id: str) -> Accepted:
         if accepted := self._accepted.get(run_id or next(reversed(self._accepted), "")):
-            return accepted.live
+            return accepted
         raise UnknownRun(
             f"This worker knows no job {run_id!r}. It keeps its last {REMEMBERED_JOBS} until it "
             "restarts; the coordinator keeps all."
@@ -68,8 +77,25 @@ class Jobs:
             else "This worker has run no job yet."
         )
 
-    async def cancel_all(self) -> None:
+    async def stop(self) -> None:
+        self._is_stopping = True
         await asyncio.gather(*(accepted.live.cancel() for accepted in self._accepted.values()))
+
+    @property
+    def is_busy(self) -> bool:
+        return any(accepted.live.run.state not in ENDED for accepted in self._accepted.values())
+
+    def _make_room(self) -> None:
+        if self._is_stopping:
+            raise Busy("This worker is stopping. Run it again once it is back.")
+        ended = [run_id for run_id, old in self._accepted.items() if old.live.run.state in ENDED]
+        if len(self._accepted) - len(ended) >= MOST_UNFINISHED_JOBS:
+            raise Busy(
+                f"This worker has {MOST_UNFINISHED_JOBS} unfinished jobs, which is the limit. "
+                "Wait, cancel some, or queue them on a coordinator."
+            )
+        for run_id in ended[:-REMEMBERED_JOBS]:
+            del self._accepted[run_id]
 
     def _with_places(self, plan: Plan, live: LiveRun, listener: socket.socket | None) -> Plan:
         """Tell each process where its files go and where its team meets."""
@@ -78,9 +104,9 @@ class Jobs:
             replace(job, files=str(folder / job.devices[0].replace(":", "-"))) for job in plan.jobs
         ]
         if listener:
-            jobs = [
-                replace(job, rendezvous=f"127.0.0.1:{listener.getsockname()[1]}") for job in jobs
-            ]
+            host, port, *_ = listener.getsockname()
+            host = {"0.0.0.0": _LOOPBACK, "::": "::1"}.get(host, host)
+            jobs = [replace(job, rendezvous=f"{host}:{port}") for job in jobs]
             jobs[0] = replace(jobs[0], rendezvous_fd=listener.fileno())
         return replace(plan, jobs=jobs)
 
@@ -135,9 +161,18 @@ class Jobs:
                 live.end(index, results[index])
 
 
-def _listen_for_ranks(plan: Plan) -> socket.socket | None:
+def _ending(run: Run) -> str:
+    causes = sorted({result.failure.cause for result in run.results if result.HasField("failure")})
+    return state_name(run.state) + f" ({', '.join(causes)})" * bool(causes)
+
+
+def _listen_for_ranks(plan: Plan, host: str) -> socket.socket | None:
     """Rank 0's rendezvous. The worker binds it, so that two jobs can never pick one port."""
     first = plan.jobs[0]
     if not plan.is_team or first.rank > 0:
         return None
-    return socket.create_server(("127.0.0.1" if first.team_size == len(plan.jobs) else "", 0))
+    if first.team_size == len(plan.jobs):
+        host = _LOOPBACK
+    if ":" in host and socket.has_dualstack_ipv6():
+        return socket.create_server((host, 0), family=socket.AF_INET6, dualstack_ipv6=True)
+    return socket.create_server(("" if host == "::" else host, 0))

@@ -5,11 +5,9 @@ import json
 import os
 import re
 import secrets
-import shutil
 import signal
 import socket
 import sys
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -19,10 +17,10 @@ import psutil
 
 from trainrate.hardware.cpu import read_text
 from trainrate.job import CHILD_ENVIRONMENT, Job, inherited_environment
+from trainrate.scratch import scratch_folder
 from trainrate.v1.result_pb2 import Failure
+from trainrate_services.worker.leftovers import MARKER, POLL_SECONDS, guarded, kill_leftovers
 
-# Every descendant inherits this variable, even one that leaves the session.
-_MARKER = "TRAINRATE_JOB"
 _LOG_BYTES = 4000
 _LONGEST_MESSAGE = 2**28
 # A process inside a hung driver call cannot be killed, and must not hang the worker too.
@@ -103,14 +101,26 @@ class Child:
     async def _reap(self) -> None:
         await self._process.wait()
         known: set[psutil.Process] = set()
-        while await asyncio.to_thread(_kill_leftovers, self._process.pid, self._marker, known):
-            await asyncio.sleep(0.02)
+        while await asyncio.to_thread(kill_leftovers, self._marker, known, self._process.pid):
+            await asyncio.sleep(POLL_SECONDS)
 
 
 @asynccontextmanager
 async def start_child(job: Job, environment: dict[str, str]) -> AsyncIterator[Child]:
-    scratch = tempfile.mkdtemp(prefix="trainrate-")
+    scratch = scratch_folder()
     marker = secrets.token_hex(8)
+    async with guarded(marker, scratch.name):
+        try:
+            async with _running(job, environment, marker, scratch.name) as child:
+                yield child
+        finally:
+            await asyncio.to_thread(scratch.cleanup)
+
+
+@asynccontextmanager
+async def _running(
+    job: Job, environment: dict[str, str], marker: str, scratch: str
+) -> AsyncIterator[Child]:
     # Caches in the scratch folder: the user may have no home, and every compilation starts cold.
     defaults = CHILD_ENVIRONMENT | environment
     defaults |= {"TORCHINDUCTOR_CACHE_DIR": f"{scratch}/inductor", "TRITON_HOME": scratch}
@@ -127,7 +137,7 @@ async def start_child(job: Job, environment: dict[str, str]) -> AsyncIterator[Ch
                 stderr=sink,
                 pass_fds=[fd for fd in (theirs.fileno(), job.rendezvous_fd) if fd is not None],
                 start_new_session=True,
-                env=defaults | inherited_environment() | {"TMPDIR": scratch, _MARKER: marker},
+                env=defaults | inherited_environment() | {"TMPDIR": scratch, MARKER: marker},
             )
         streams = await asyncio.open_connection(sock=ours, limit=_LONGEST_MESSAGE)
         child = Child(process, *streams, output, marker)
@@ -139,28 +149,6 @@ async def start_child(job: Job, environment: dict[str, str]) -> AsyncIterator[Ch
             child.close()
     finally:
         os.close(output)
-        await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
-
-
-def _kill_leftovers(session: int, marker: str, known: set[psutil.Process]) -> bool:
-    """Kill what is left of a job, and tell whether anything was.
-
-    A dying process still holds its device but shows no environment any more, hence `known`.
-    """
-    alive = False
-    for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            belongs = (
-                process in known
-                or os.getsid(pid) == session
-                or process.environ().get(_MARKER) == marker
-            )
-            if belongs and process.status() != psutil.STATUS_ZOMBIE:
-                alive = True
-                known.add(process)
-                process.kill()
-    return alive
 
 
 def _oom_kills() -> int:

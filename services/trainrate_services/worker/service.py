@@ -6,16 +6,19 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from trainrate.errors import UsageError
+from trainrate.rpc.capacity import Watchers, check_request_id
 from trainrate.rpc.transport import RpcContext, as_status, serving
 from trainrate.v1 import workload_pb2 as pb
 from trainrate.v1 import workload_pb2_grpc as rpc
 from trainrate.v1.event_pb2 import Event
 from trainrate_services.worker.jobs import Jobs
+from trainrate_services.worker.lease import check_lease
 
 
 class WorkloadService(rpc.WorkloadServiceServicer):
     def __init__(self, jobs: Jobs) -> None:
         self._jobs = jobs
+        self._watchers = Watchers()
 
     async def Describe(
         self, request: pb.DescribeRequest, context: RpcContext
@@ -27,7 +30,11 @@ class WorkloadService(rpc.WorkloadServiceServicer):
         self, request: pb.WorkloadServiceRunRequest, context: RpcContext
     ) -> AsyncIterator[pb.WorkloadServiceRunResponse]:
         async with as_status(context):
+            self._watchers.admit(context)
+            check_request_id(request.request_id)
+            check_lease(request.lease_seconds)
             accepted = await self._jobs.accept(request)
+        accepted.lease.grant(request.lease_seconds, context)
         async for event in _thinned(accepted.live.events(), request.progress_interval):
             port = accepted.rendezvous_port if event.HasField("accepted") else 0
             yield pb.WorkloadServiceRunResponse(event=event, rendezvous_port=port)
@@ -36,15 +43,20 @@ class WorkloadService(rpc.WorkloadServiceServicer):
         self, request: pb.WorkloadServiceStatusRequest, context: RpcContext
     ) -> pb.WorkloadServiceStatusResponse:
         async with as_status(context):
-            live = self._jobs.find(request.run_id)
+            accepted = self._jobs.find(request.run_id)
+        accepted.lease.renew()
+        live = accepted.live
         return pb.WorkloadServiceStatusResponse(run=live.run, progress=live.progress.values())
 
     async def Watch(
         self, request: pb.WorkloadServiceWatchRequest, context: RpcContext
     ) -> AsyncIterator[pb.WorkloadServiceWatchResponse]:
         async with as_status(context):
-            live = self._jobs.find(request.run_id)
-        async for event in _thinned(live.events(), request.progress_interval):
+            self._watchers.admit(context)
+            check_lease(request.lease_seconds)
+            accepted = self._jobs.find(request.run_id)
+        accepted.lease.grant(request.lease_seconds, context)
+        async for event in _thinned(accepted.live.events(), request.progress_interval):
             yield pb.WorkloadServiceWatchResponse(event=event)
 
     async def Cancel(
@@ -53,7 +65,7 @@ class WorkloadService(rpc.WorkloadServiceServicer):
         async with as_status(context):
             if not request.run_id:
                 raise UsageError("Name the job to cancel in run_id.")
-            live = self._jobs.find(request.run_id)
+            live = self._jobs.find(request.run_id).live
         return pb.WorkloadServiceCancelResponse(run=await live.cancel())
 
 
@@ -70,6 +82,8 @@ async def _thinned(events: AsyncIterator[Event], interval: float) -> AsyncIterat
 
 @asynccontextmanager
 async def serving_worker(jobs: Jobs, address: str) -> AsyncIterator[int]:
+    if not address.startswith("unix:"):
+        jobs.host = address.rpartition(":")[0].strip("[]")
     register = partial(rpc.add_WorkloadServiceServicer_to_server, WorkloadService(jobs))
     async with serving(
         address, pb.DESCRIPTOR.services_by_name["WorkloadService"], register
@@ -77,4 +91,4 @@ async def serving_worker(jobs: Jobs, address: str) -> AsyncIterator[int]:
         try:
             yield port
         finally:
-            await jobs.cancel_all()
+            await jobs.stop()

@@ -6,10 +6,14 @@ from typing import Literal
 
 from trainrate.spec import Spec, param
 
+Fault = Literal[
+    "none", "raise", "hang", "freeze", "kill", "flood", "endless_flood", "import", "slow", "hog"
+]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Params:
-    fault: Literal["none", "raise", "hang", "kill", "flood", "import", "slow"] = param("none", "")
+    fault: Fault = param("none", "")
     on_core: int = param(-1, "Only the process whose first core this is has the fault")
     unless: str = param("", "There is no fault once this file exists")
     batch_size: int = param(2, "Items that a step allocates")

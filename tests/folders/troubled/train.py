@@ -1,3 +1,4 @@
+import ctypes
 import itertools
 import os
 import signal
@@ -26,7 +27,7 @@ def train(params, ctx):
         time.sleep(1)
     for step in itertools.count(1):
         if step == 4:
-            go_wrong(fault)
+            go_wrong(fault, params.notes)
         torch.empty(params.batch_size * params.item_mebibytes * 2**20, dtype=torch.uint8)
         time.sleep(0.1 if fault == "slow" else 0.02)
         if params.notes:
@@ -35,7 +36,7 @@ def train(params, ctx):
         yield Step(1, {"loss": 1 / step})
 
 
-def go_wrong(fault):
+def go_wrong(fault, notes):
     match fault:
         case "raise":
             print("the last words")
@@ -43,6 +44,17 @@ def go_wrong(fault):
         case "hang":
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             time.sleep(3600)
+        case "freeze":  # as in a driver's call that never returns: no other thread runs
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            (notes / "frozen").touch()
+            ctypes.PyDLL(None).sleep(3600)
+        case "endless_flood":
+            while True:
+                os.write(2, b"\xff" * 2**16)
+        case "hog":
+            hoard = []
+            while True:
+                hoard.append(torch.ones(2**26, dtype=torch.uint8))
         case "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         case "flood":

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from trainrate.errors import JobError
 from trainrate.hardware.devices import DeviceProbe
+from trainrate.scratch import scratch_folder
 from trainrate.spec.workload import Workload
 from trainrate.v1.workload_pb2 import DescribeRequest, DescribeResponse
 from trainrate_services.coordinator.launchers import Launcher, Nodes, Part, Unreachable, Worker
@@ -59,7 +60,7 @@ class LocalLauncher(Launcher):
 
     async def start(self, part: Part) -> Worker:
         source, node = self._load(part.workload).source, part.request.node
-        private = tempfile.TemporaryDirectory(prefix="trainrate-")
+        private = scratch_folder()
         address = f"unix:{private.name}/worker"
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "trainrate_services.worker"),

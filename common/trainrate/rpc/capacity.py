@@ -1,0 +1,31 @@
+"""Limits that the worker and the coordinator have in common."""
+
+from trainrate.errors import UsageError
+from trainrate.rpc.transport import Busy, RpcContext
+
+MOST_WATCHERS = 256
+LONGEST_REQUEST_ID = 256
+
+
+class Watchers:
+    """The open `Run` and `Watch` calls of one server."""
+
+    def __init__(self) -> None:
+        self._count = 0
+
+    def admit(self, context: RpcContext) -> None:
+        if self._count >= MOST_WATCHERS:
+            raise Busy(
+                f"{MOST_WATCHERS} Run and Watch calls are open, which is the limit. "
+                "End one, or poll Status: a run outlives its call."
+            )
+        self._count += 1
+        context.add_done_callback(lambda _: self._leave())
+
+    def _leave(self) -> None:
+        self._count -= 1
+
+
+def check_request_id(request_id: str) -> None:
+    if len(request_id) > LONGEST_REQUEST_ID:
+        raise UsageError(f"request_id may have at most {LONGEST_REQUEST_ID} characters.")

@@ -1,0 +1,67 @@
+"""Ends a job whose caller is cut off, because that caller will give the device to another."""
+
+import asyncio
+import math
+
+from trainrate.errors import JobError, UsageError
+from trainrate.results import ENDED
+from trainrate.rpc.live import LiveRun
+from trainrate.rpc.transport import RpcContext
+
+# A call that ends this soon after a renewal was hung up, as by a coordinator that restarts. One
+# that is cut ends only when TCP gives up.
+_HUNG_UP_SHARE = 1 / 3
+
+
+class _CutOff(JobError):
+    cause = "lost"
+
+
+def check_lease(seconds: float) -> None:
+    if not 0 <= seconds < math.inf:
+        raise UsageError(f"lease_seconds must be a number 0 or more, not {seconds:g}.")
+
+
+class Lease:
+    def __init__(self, live: LiveRun) -> None:
+        self._live = live
+        self._seconds = 0.0
+        self._calls = 0
+        self._expiry: asyncio.TimerHandle | None = None
+
+    def grant(self, seconds: float, call: RpcContext) -> None:
+        """The latest call that asks for it has it."""
+        if seconds:
+            self._seconds = seconds
+            number = self._calls = self._calls + 1
+            call.add_done_callback(lambda _: self._call_ended(number))
+            self._restart()
+
+    def renew(self) -> None:
+        if self._expiry:
+            self._restart()
+
+    def _restart(self) -> None:
+        self._give_back()
+        self._expiry = asyncio.get_running_loop().call_later(self._seconds, self._expire)
+
+    def _give_back(self) -> None:
+        if self._expiry:
+            self._expiry.cancel()
+        self._expiry = None
+
+    def _call_ended(self, number: int) -> None:
+        if self._expiry and number == self._calls:
+            silence = self._seconds - (self._expiry.when() - asyncio.get_running_loop().time())
+            if silence < _HUNG_UP_SHARE * self._seconds:
+                self._give_back()
+
+    def _expire(self) -> None:
+        self._expiry = None
+        if self._live.run.state not in ENDED:
+            self._live.break_off(
+                _CutOff(
+                    f"Its worker heard nothing from the coordinator for {self._seconds:g} s, and "
+                    "freed the device. One of them was cut off or frozen. Run it again."
+                )
+            )
