@@ -11,6 +11,7 @@ from contextlib import ExitStack
 import pytest
 
 from benchmarks import causes
+from tests.e2e.containers import serving
 from tests.processes import DIRECT, REGRESSION, ROOT, run_json, two_cores, wait_until
 from tests.support import assert_weights_of_one_process, fashion_mnist, sample
 from trainrate_services.workloads import workload_names
@@ -26,6 +27,7 @@ ENVIRONMENT = os.environ | {
     "GRAFANA_PORT": "",
     "TRAINRATE_NODE": "test-node",
     "NO_GPU": "1",
+    "TRAINRATE_TOKEN": "",
 }
 GAUGE = "trainrate_throughput_items_per_second"
 
@@ -76,7 +78,6 @@ def loss_fell(result):
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
     shutil.copytree(fashion_mnist(), folder / "fashion-mnist")
-    shutil.copytree(sample("wikitext-2"), folder / "wikitext-2")
     shutil.copytree(REGRESSION, folder / "regression")
     call("chmod", "-R", "u+w,a+rX", folder)
     return folder
@@ -139,7 +140,9 @@ def test_vae_trains_on_fashion_mnist_while_prometheus_shows_the_rate():
     assert float(last["value"][1]) == pytest.approx(result["rate"]["value"])
 
 
-def test_word_lm_trains_on_wikitext_through_its_own_worker():
+def test_word_lm_trains_on_wikitext_through_its_own_worker(data):
+    shutil.copytree(sample("wikitext-2"), data / "wikitext-2")
+    call("chmod", "-R", "u+w,a+rX", data)
     request = {"options": {"data": "wikitext-2", "max_count": 40_000}}
     result = result_of(start_grpcurl(address("word-lm", 50051), "WorkloadService/Run", request))
     assert (result["unit"], result["data"]["source"]) == ("tokens", "/data/wikitext-2")
@@ -208,32 +211,14 @@ def test_a_small_dev_shm_is_named_with_its_remedy():
 
 
 def test_ddp_across_two_containers_gives_the_weights_of_one_process(data, tmp_path):
-    def start(name, image, *arguments):
-        options = [
-            f"--network={PROJECT}_default",
-            f"--volume={data}:/data:ro",
-            "-p127.0.0.1::50050",
-        ]
-        call(
-            "docker",
-            "run",
-            "--detach",
-            f"--name={PROJECT}-{name}",
-            *options,
-            image,
-            "serve",
-            *arguments,
-        )
-        stack.callback(call, "docker", "rm", "--force", f"{PROJECT}-{name}")
-        logs = ["docker", "logs", f"{PROJECT}-{name}"]
-        wait_until(lambda: b"Serving" in subprocess.run(logs, capture_output=True).stderr)
-
+    options = [f"--network={PROJECT}_default", f"--volume={data}:/data:ro"]
     with ExitStack() as stack:
         for node in "ab":
-            start(node, "trainrate/vae", "/data/regression")
+            name = f"{PROJECT}-{node}"
+            stack.enter_context(serving(name, "trainrate/vae", "/data/regression", options=options))
         workers = [f"--worker={node}/regression={PROJECT}-{node}:50051" for node in "ab"]
-        start("hub", "trainrate/coordinator", *workers)
-        target = call("docker", "port", f"{PROJECT}-hub", "50050").strip()
+        hub = serving(f"{PROJECT}-hub", "trainrate/coordinator", *workers, options=options)
+        target = stack.enter_context(hub)
         arguments = ["--placement=together", "--save-checkpoints", "--max-count", 16 * 40]
         run = run_json(tmp_path, "regression", "--device=cpu", "--target", target, *arguments)
         (result,) = run["results"]
