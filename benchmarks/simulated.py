@@ -16,6 +16,7 @@ import grpc
 
 from trainrate.hardware.devices import DeviceProbe
 from trainrate.results import new_run
+from trainrate.rpc.capacity import MOST_WATCHERS, Watchers
 from trainrate.rpc.live import LiveRun, finishes_before
 from trainrate.rpc.transport import UnknownRun, serving
 from trainrate.v1 import workload_pb2 as pb
@@ -72,7 +73,8 @@ async def simulated_workers(nodes: Sequence[str], gpus: int = 1) -> AsyncIterato
     jobs = SimulatedJobs(gpus)
 
     def register(server: grpc.aio.Server) -> None:
-        add_WorkloadServiceServicer_to_server(WorkloadService(cast(Jobs, jobs)), server)
+        service = WorkloadService(cast(Jobs, jobs), Watchers(MOST_WATCHERS * len(nodes)))
+        add_WorkloadServiceServicer_to_server(service, server)
         for node in nodes:
             jobs.addresses[node] = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
 

@@ -10,13 +10,14 @@ LONGEST_REQUEST_ID = 256
 class Watchers:
     """The open `Run` and `Watch` calls of one server."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int = MOST_WATCHERS) -> None:
+        self._most = most
         self._count = 0
 
     def admit(self, context: RpcContext) -> None:
-        if self._count >= MOST_WATCHERS:
+        if self._count >= self._most:
             raise Busy(
-                f"{MOST_WATCHERS} Run and Watch calls are open, which is the limit. "
+                f"{self._most} Run and Watch calls are open, which is the limit. "
                 "End one, or poll Status: a run outlives its call."
             )
         self._count += 1

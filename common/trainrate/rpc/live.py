@@ -27,8 +27,9 @@ class LiveRun:
         self.conclude: Callable[[], Awaitable[None]] = self._conclude
         self.on_finish: Callable[[], None] = lambda: None
         #: Each start and each end so far: a result's index, and whether it is the end.
-        self._history = [(i, True) for i, result in enumerate(run.results) if result.state in ENDED]
-        self._reports = 0
+        self.history = [(i, True) for i, result in enumerate(run.results) if result.state in ENDED]
+        #: How many times there has been progress.
+        self.reports = 0
         self._report_numbers: dict[int, int] = {}
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -40,12 +41,12 @@ class LiveRun:
     def begin(self, index: int) -> None:
         self.run.state = self.run.results[index].state = State.STATE_RUNNING
         self.run.results[index].started.GetCurrentTime()
-        self._history.append((index, False))
+        self.history.append((index, False))
         self._notify()
 
     def report(self, progress: Progress) -> None:
-        self._reports += 1
-        self._report_numbers[progress.index] = self._reports
+        self.reports += 1
+        self._report_numbers[progress.index] = self.reports
         self.progress.pop(progress.index, None)
         self.progress[progress.index] = progress
         self._notify()
@@ -57,7 +58,7 @@ class LiveRun:
             fail(result, self._breakdown)
         self.run.results[index].CopyFrom(result)
         self.progress.pop(index, None)
-        self._history.append((index, True))
+        self.history.append((index, True))
         self.on_result(index)
         self._notify()
 
@@ -88,8 +89,8 @@ class LiveRun:
         sent = reported = 0
         while True:
             changed, finished = self._changed, self.run.state in ENDED
-            latest, reported = self._progress_since(reported), self._reports
-            history, sent = self._history[sent:], len(self._history)
+            latest, reported = self.progress_since(reported), self.reports
+            history, sent = self.history[sent:], len(self.history)
             for index, is_end in history:
                 result = self.run.results[index]
                 if is_end:
@@ -103,7 +104,7 @@ class LiveRun:
                 return
             await changed.wait()
 
-    def _progress_since(self, report: int) -> list[Progress]:
+    def progress_since(self, report: int) -> list[Progress]:
         newest_first = reversed(self.progress.values())
         new = itertools.takewhile(lambda p: self._report_numbers[p.index] > report, newest_first)
         return list(new)[::-1]

@@ -9,7 +9,7 @@ from trainrate.rpc.live import LiveRun
 from trainrate_services.coordinator.job import Job
 from trainrate_services.coordinator.labels import Labels
 from trainrate_services.coordinator.launchers import Launcher
-from trainrate_services.coordinator.pacing import make_way
+from trainrate_services.coordinator.pacing import Turnstile, make_way
 from trainrate_services.coordinator.plan import Assignment
 from trainrate_services.coordinator.record import Record
 from trainrate_services.coordinator.turns import Turn, Turns
@@ -34,6 +34,7 @@ class Dispatch:
         self._record = record
         self._turns = turns
         self._labels = Labels(live.run)
+        self._exit = Turnstile()
         #: None stands for a cancel.
         self._granted: asyncio.Queue[Turn | None] = asyncio.Queue()
         self._waiting: dict[Turn, Assignment] = {}
@@ -65,6 +66,7 @@ class Dispatch:
             self._launcher,
             self._record,
             self._labels,
+            self._exit,
             progress_interval=streams / _PROGRESS_EVENTS_PER_SECOND,
         )
         self._working.add(job)

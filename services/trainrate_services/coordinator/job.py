@@ -17,7 +17,7 @@ from trainrate.v1.result_pb2 import Failure, Result, Run, State
 from trainrate.v1.workload_pb2 import WorkloadServiceRunRequest
 from trainrate_services.coordinator.labels import Labels
 from trainrate_services.coordinator.launchers import Launcher, Part, Unreachable
-from trainrate_services.coordinator.pacing import gather_paced
+from trainrate_services.coordinator.pacing import Turnstile, gather_paced
 from trainrate_services.coordinator.plan import Assignment
 from trainrate_services.coordinator.record import Record
 from trainrate_services.coordinator.remote_job import RemoteJob
@@ -49,6 +49,7 @@ class Job:
         launcher: Launcher,
         record: Record,
         labels: Labels,
+        exit_: Turnstile,
         *,
         progress_interval: float,
     ) -> None:
@@ -57,6 +58,7 @@ class Job:
         self._launcher = launcher
         self._record = record
         self._labels = labels
+        self._exit = exit_
         self._parts = parts_of(live.run, assignment)
         for part in self._parts:
             part.request.progress_interval = progress_interval
@@ -85,6 +87,7 @@ class Job:
                     for _, index in self._open_places():
                         self._live.begin(index)
                 await gather_paced(self._follow, sorted(self._remotes))
+                await self._exit.pass_through()
             self._end_results()
             await self._record.flush()  # until then, the workers hold the only safe copy
         except Exception:

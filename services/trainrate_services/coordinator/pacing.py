@@ -16,6 +16,17 @@ async def make_way() -> None:
         await asyncio.sleep(0)
 
 
+class Turnstile:
+    """Lets a crowd through one by one, as when a fleet's jobs all end at once."""
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+
+    async def pass_through(self) -> None:
+        async with self._lock:
+            await make_way()
+
+
 async def gather_paced(
     work: Callable[[Item], Coroutine[Any, Any, Outcome]], items: Iterable[Item]
 ) -> list[Outcome]:

@@ -22,7 +22,7 @@ from trainrate.v1.workload_pb2 import (
     WorkloadServiceRunRequest,
 )
 from trainrate_services.coordinator.launchers import Launcher, Nodes
-from trainrate_services.coordinator.pacing import gather_paced
+from trainrate_services.coordinator.pacing import gather_paced, make_way
 
 #: Devices by node: what one job occupies.
 Group = dict[str, list[str]]
@@ -68,6 +68,7 @@ async def plan_run(suite: Suite, nodes: Nodes, launcher: Launcher) -> RunPlan:
     _check_size(len(spans) * suite.repeat)  # before any worker is asked
     checked = await gather_paced(lambda pair: planner.check_span(*pair), spans)
     _check_size(sum(len(job.results) for jobs in checked for job in jobs) * suite.repeat)
+    await make_way()
     plan = RunPlan([], [], planner.notices())
     # Repeats lie far apart, so that they sample the machine at different times.
     for repeat in range(suite.repeat):

@@ -1,6 +1,6 @@
 """Takes an earlier run's successful results over into a plan, which then measures only the rest."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from trainrate.errors import UsageError
@@ -13,7 +13,9 @@ from trainrate_services.coordinator.plan import Assignment, RunPlan
 _ALONE = "Some of the node's devices were idle, as their results came from an earlier run."
 
 
-def keep_results(plan: RunPlan, kept: Iterable[Result]) -> None:
+def keep_results(plan: RunPlan, kept: Sequence[Result]) -> None:
+    if not kept:
+        return
     places = {_place(result): index for index, result in enumerate(plan.results)}
     for result in kept:
         index = places.get(_place(result))

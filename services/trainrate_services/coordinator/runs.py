@@ -25,7 +25,7 @@ from trainrate_services.coordinator.plan import Assignment, plan_run
 from trainrate_services.coordinator.record import Record
 from trainrate_services.coordinator.request import as_suite
 from trainrate_services.coordinator.resume import keep_results
-from trainrate_services.coordinator.status import LiveStatus, status_response
+from trainrate_services.coordinator.status import LiveStatus, stored_status
 from trainrate_services.coordinator.store import Store
 from trainrate_services.coordinator.targets import scrape_targets
 from trainrate_services.coordinator.turns import Turns
@@ -140,7 +140,7 @@ class Runs:
     def status(self, run_id: str, *, with_windows: bool) -> CoordinatorServiceStatusResponse:
         run_id = self._known(run_id)
         if not (active := self._active.get(run_id)):
-            return status_response(*self._store.serialized(run_id))
+            return stored_status(*self._store.serialized(run_id))
         live = active.live
         if with_windows or live.run.state in ENDED:
             return CoordinatorServiceStatusResponse(run=live.run, progress=live.progress.values())

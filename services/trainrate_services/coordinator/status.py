@@ -5,60 +5,67 @@ which the coordinator does nothing else.
 """
 
 from collections.abc import Iterable
-from copy import copy
 from typing import cast
 
 from google.protobuf.empty_pb2 import Empty
 
 from trainrate.rpc.live import LiveRun
 from trainrate.v1.coordinator_pb2 import CoordinatorServiceStatusResponse
-from trainrate.v1.event_pb2 import Progress
-from trainrate.v1.result_pb2 import Result, Run, State
+from trainrate.v1.result_pb2 import Result, Run
 from trainrate_services.coordinator.store import head_of
 
 _LENGTH_DELIMITED = 2
+_RUN = CoordinatorServiceStatusResponse.RUN_FIELD_NUMBER
+_PROGRESS = CoordinatorServiceStatusResponse.PROGRESS_FIELD_NUMBER
+_RESULT = Run.RESULTS_FIELD_NUMBER
 
 
 class LiveStatus:
-    """Without the windows. A result of a run at work changes only when its state does."""
+    """Without the windows. Only what has changed since the last answer is serialized anew."""
 
     def __init__(self, live: LiveRun) -> None:
         self._live = live
-        self._states = [State.STATE_UNSPECIFIED] * len(live.run.results)
-        self._results = [b""] * len(live.run.results)
+        self._results: list[bytes] = []
+        self._progress: dict[int, bytes] = {}
+        self._changes = self._reports = 0
 
     def response(self) -> CoordinatorServiceStatusResponse:
-        run = self._live.run
-        for index, result in enumerate(run.results):
-            if result.state != self._states[index]:
-                self._states[index], self._results[index] = result.state, _in_brief(result)
-        return status_response(head_of(run), self._results, self._live.progress.values())
+        live, results = self._live, self._live.run.results
+        if not self._results:
+            self._results, self._changes = list(map(_in_brief, results)), len(live.history)
+        for index, _ in live.history[self._changes :]:
+            self._results[index] = _in_brief(results[index])
+        for progress in live.progress_since(self._reports):
+            self._progress[progress.index] = _field(_PROGRESS, progress.SerializeToString())
+        self._changes, self._reports = len(live.history), live.reports
+        return _response(
+            [head_of(live.run), *self._results], map(self._progress.__getitem__, live.progress)
+        )
 
 
-def status_response(
-    head: bytes, results: Iterable[bytes], progress: Iterable[Progress] = ()
-) -> CoordinatorServiceStatusResponse:
-    """Only fit to be sent. `head` is the run without its results."""
-    pieces = [head]
-    for result in results:
-        pieces += _header(Run.RESULTS_FIELD_NUMBER, len(result)), result
-    start = _header(CoordinatorServiceStatusResponse.RUN_FIELD_NUMBER, sum(map(len, pieces)))
-    rest = CoordinatorServiceStatusResponse(progress=progress).SerializeToString()
-    # A message carries the fields that it does not know along unread.
-    carrier = Empty.FromString(b"".join([start, *pieces, rest]))
+def stored_status(head: bytes, results: Iterable[bytes]) -> CoordinatorServiceStatusResponse:
+    """`head` is the run without its results."""
+    return _response([head, *(_field(_RESULT, result) for result in results)], ())
+
+
+def _response(run: Iterable[bytes], progress: Iterable[bytes]) -> CoordinatorServiceStatusResponse:
+    """Only fit to be sent: a message carries the fields that it does not know along unread."""
+    carrier = Empty.FromString(_field(_RUN, b"".join(run)) + b"".join(progress))
     return cast(CoordinatorServiceStatusResponse, carrier)
 
 
 def _in_brief(result: Result) -> bytes:
-    brief = copy(result)
-    brief.ClearField("windows")
-    return brief.SerializeToString()
+    if result.windows:
+        whole, result = result, Result()
+        result.CopyFrom(whole)
+        result.ClearField("windows")
+    return _field(_RESULT, result.SerializeToString())
 
 
-def _header(field: int, length: int) -> bytes:
-    """What precedes a nested message: its field's number (below 16), and its length as a varint."""
-    header = [field << 3 | _LENGTH_DELIMITED]
+def _field(number: int, message: bytes) -> bytes:
+    """A nested message: its field's number (below 16), its length as a varint, and itself."""
+    header, length = [number << 3 | _LENGTH_DELIMITED], len(message)
     while length > 0x7F:
         header.append(length & 0x7F | 0x80)
         length >>= 7
-    return bytes([*header, length])
+    return bytes([*header, length]) + message

@@ -16,9 +16,9 @@ from trainrate_services.worker.lease import check_lease
 
 
 class WorkloadService(rpc.WorkloadServiceServicer):
-    def __init__(self, jobs: Jobs) -> None:
+    def __init__(self, jobs: Jobs, watchers: Watchers) -> None:
         self._jobs = jobs
-        self._watchers = Watchers()
+        self._watchers = watchers
 
     async def Describe(
         self, request: pb.DescribeRequest, context: RpcContext
@@ -84,7 +84,7 @@ async def _thinned(events: AsyncIterator[Event], interval: float) -> AsyncIterat
 async def serving_worker(jobs: Jobs, address: str) -> AsyncIterator[int]:
     if not address.startswith("unix:"):
         jobs.host = address.rpartition(":")[0].strip("[]")
-    register = partial(rpc.add_WorkloadServiceServicer_to_server, WorkloadService(jobs))
+    register = partial(rpc.add_WorkloadServiceServicer_to_server, WorkloadService(jobs, Watchers()))
     async with serving(
         address, pb.DESCRIPTOR.services_by_name["WorkloadService"], register
     ) as port:
