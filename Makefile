@@ -3,6 +3,8 @@ export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 BIN := .venv/bin
 ENV := .venv/.ready
 PYTEST := $(BIN)/python -m pytest
+# The contract as it stands on main, which no change may break.
+CONTRACT := proto/contract.binpb
 
 .PHONY: help bench up down images push test check test-e2e test-k8s test-gpu generate env
 
@@ -27,12 +29,14 @@ push:  ## Build the images and push them to REGISTRY=host/path, for the Helm cha
 test: $(ENV)  ## Run the tests that need neither Docker nor a GPU
 	$(PYTEST) --numprocesses auto --maxprocesses 8 --dist worksteal
 
-check: $(ENV)  ## Lint, check types and layers, and check that generated files are fresh. Needs buf
+check: $(ENV)  ## Check style, types, layers, the contract and generated files. Needs buf, actionlint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	buf lint proto
+	buf breaking proto --against $(CONTRACT)
+	actionlint .github/workflows/*.yml
 	$(BIN)/python -m scripts.generate --check
 
 test-e2e: $(ENV)  ## Test real containers and the wheel. Needs Docker and grpcurl
@@ -44,7 +48,9 @@ test-k8s: $(ENV)  ## Test the chart on the cluster that KUBECONFIG names; see do
 test-gpu: $(ENV)  ## Test on this machine's GPUs; fails without one
 	$(PYTEST) -m gpu
 
-generate: $(ENV)  ## Rewrite the gRPC code, the Compose services and the workload reference
+generate: $(ENV)  ## Rewrite the gRPC code, the Compose services and the workload reference. Needs buf
+	buf breaking proto --against $(CONTRACT)
+	buf build proto --exclude-source-info --output $(CONTRACT)
 	$(BIN)/python -m scripts.generate
 
 env: $(ENV)  ## Make .venv with everything installed

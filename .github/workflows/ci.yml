@@ -31,7 +31,6 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
-          fetch-depth: 0 # buf compares the contract with an earlier commit
           persist-credentials: false
 
       - uses: actions/setup-python@v6
