@@ -36,7 +36,7 @@ COPY pyproject.toml constraints.txt ./
 RUN uv pip compile --quiet --no-annotate --no-header pyproject.toml > common.txt
 
 FROM requirements AS project
-COPY README.md ./
+COPY LICENSE README.md ./
 COPY common common
 COPY services/trainrate_services services/trainrate_services
 RUN uv pip install --no-deps --prefix /project .
