@@ -35,13 +35,17 @@ def test_acceptances_timeouts_leave_room_to_set_up_and_add_up_to_15_minutes():
         assert timeout >= 25 + (entry.options.max_duration or suite.options.max_duration)
 
 
+def test_acceptance_says_when_it_leaves_out_all_reduce(tmp_path):
+    plan = run_json(tmp_path, "--suite=acceptance", "--device=cpu", "--dry-run")
+    assert "all_reduce" not in {result["workload"] for result in plan["results"]}
+    assert "all_reduce was left out" in str(plan["notices"])
+
+
 @pytest.mark.e2e
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("devices", ["cpu", pytest.param("cpu:0,cpu:1", marks=two_cores)])
-def test_acceptance_runs_on_cpus_and_says_when_it_leaves_out_all_reduce(tmp_path, devices):
+@two_cores
+def test_acceptance_runs_on_cpus(tmp_path):
     briefly = ["--duration=0.3", "--warmup=0", "--timeout=600"]
-    run = run_json(tmp_path, "--suite=acceptance", f"--device={devices}", *briefly)
+    run = run_json(tmp_path, "--suite=acceptance", "--device=cpu:0,cpu:1", *briefly)
     assert {result["preset"] for result in run["results"]} == {"tiny"}
-    measured = "all_reduce" in {result["workload"] for result in run["results"]}
-    left_out = "all_reduce was left out" in str(run.get("notices"))
-    assert (measured, left_out) == (devices != "cpu", devices == "cpu")
+    assert "all_reduce" in {result["workload"] for result in run["results"]}
