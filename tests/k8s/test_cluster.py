@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tests.access.certificates import Authority
 from tests.k8s.release import POOL, RESOURCE, WORKERS, call, document_of, eventually, outcomes
 from tests.support import need
 
@@ -177,6 +178,26 @@ def test_the_nightly_check_makes_a_baseline_and_then_compares_with_it(release):
     assert passed and "no baseline yet" in log, log
     passed, log = night("second")
     assert "Against the baseline" in log and passed == ("PASS:" in log), log
+
+
+def test_with_mutual_tls_only_a_caller_with_a_certificate_gets_a_run(release, monkeypatch):
+    authority = Authority(release.folder / "authority")
+    own = authority.issue("pod", "DNS:trainrate")
+    files = zip(
+        ("tls.crt", "tls.key", "ca.crt"), (*own.values(), authority.certificate), strict=True
+    )
+    release.kubectl(
+        "create", "secret", "generic", "tls", *(f"--from-file={k}={v}" for k, v in files)
+    )
+    release.install("tls.existingSecret=tls", "tls.mutual=true")
+    for name, value in (authority.trust | own | {"TRAINRATE_TLS_SERVER_NAME": "trainrate"}).items():
+        monkeypatch.setenv(name, value)
+    process = release.start("run", "calibrate", "--nodes", release.nodes[1], "--duration", 1)
+    assert outcomes(document_of(process, 0)) == [PASSED]
+    for name in own:
+        monkeypatch.delenv(name)
+    stranger = release.start("status")
+    assert "TRAINRATE_TLS_CERT" in stranger.communicate()[1] and stranger.returncode == 2
 
 
 def test_a_queued_job_waits_and_a_missing_gpu_is_no_cpu_run(release):
