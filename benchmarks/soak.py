@@ -78,7 +78,8 @@ def main() -> int:
         print(" jobs  service          MB  files  threads  series")
         number = 0
         for stage in range(1, READINGS + 1):
-            while outcomes.total() < given.jobs * stage / READINGS or number % 10 in (1, 2, 3):
+            # Always after a success, since a failure withdraws the last rate's series.
+            while outcomes.total() < given.jobs * stage / READINGS or number % 10:
                 outcomes.update(run_once(stack, coordinator, number))
                 number += 1
             time.sleep(1)  # for the last connections to close

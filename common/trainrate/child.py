@@ -1,8 +1,9 @@
-"""A job's process: `python -m trainrate.child FD`.
+"""A job's process: `python -m trainrate.child ORDERS REPORTS`.
 
-FD is a socket to the worker, with a JSON value on each line. The worker sends the job, "start" and
-"stop". The child sends windows, "ready" and "measured" with its result so far, and last of all
-its whole result.
+Both are descriptors of sockets to the worker, with a JSON value on each line. The worker sends the
+job, "start" and "stop". The child sends windows, "ready" and "measured" with its result so far, and
+last of all its whole result. On one socket, an order that came too late would break the connection
+and lose the reports still unread.
 """
 
 import json
@@ -75,13 +76,14 @@ def confine(job: Job) -> None:
 
 def main() -> None:
     began = time.perf_counter()
-    connection = socket.socket(fileno=int(sys.argv[1]))
-    connection.set_inheritable(False)
-    lines = connection.makefile("rb")
+    orders, reports = (socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:])
+    for connection in (orders, reports):
+        connection.set_inheritable(False)
+    lines = orders.makefile("rb")
     job = Job.from_json(lines.readline())
     confine(job)
     result = Result()
-    link = SocketLink(connection, lines, result)
+    link = SocketLink(reports, lines, result)
     workload = load_workload(job.workload)
     try:
         from trainrate.training.measurement import Measurement

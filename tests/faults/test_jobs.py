@@ -1,11 +1,13 @@
 """Training processes that go wrong, and workers that end beneath them."""
 
+import asyncio
+import json
 import signal
 from pathlib import Path
 
 import psutil
 
-from benchmarks.stack import COORDINATOR
+from benchmarks.stack import COORDINATOR, TORCHLESS
 from tests.faults.support import ENDLESS, SHORT, one_node, outcomes, start, until_progress_of, watch
 from tests.processes import (
     TROUBLED,
@@ -15,7 +17,29 @@ from tests.processes import (
     serve,
     wait_until,
 )
+from trainrate.job import Job
 from trainrate.v1.workload_pb2 import WorkloadServiceCancelRequest
+from trainrate_services.worker.process import start_child
+
+
+def test_an_order_to_a_child_that_has_ended_does_not_lose_its_result(tmp_path):
+    async def scenario():
+        job = Job(
+            workload=TORCHLESS,
+            preset="standard",
+            params={"step_seconds": 0.01},
+            limits=SHORT,
+            devices=["cpu"],
+            files=str(tmp_path),
+        )
+        async with start_child(job, {}) as child:
+            child.send(json.dumps("start"))
+            await child.wait()
+            child.send(json.dumps("stop"))
+            await asyncio.sleep(0)
+            return [message["kind"] async for message in child.messages()]
+
+    assert asyncio.run(scenario())[-2:] == ["measured", "result"]
 
 
 def test_an_endless_flood_costs_the_worker_no_memory_and_can_be_cancelled(tmp_path):

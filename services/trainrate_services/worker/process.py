@@ -54,9 +54,8 @@ class Child:
             self._writer.write(line.encode() + b"\n")
 
     async def messages(self) -> AsyncIterator[dict[str, Any]]:
-        with suppress(ConnectionError):
-            while (line := await self._reader.readline()).endswith(b"\n"):
-                yield json.loads(line)
+        while (line := await self._reader.readline()).endswith(b"\n"):
+            yield json.loads(line)
 
     async def kill(self) -> None:
         if self._process.returncode is None:
@@ -125,28 +124,31 @@ async def _running(
     defaults = CHILD_ENVIRONMENT | environment
     defaults |= {"TORCHINDUCTOR_CACHE_DIR": f"{scratch}/inductor", "TRITON_HOME": scratch}
     defaults |= {"OMP_NUM_THREADS": str(job.threads), "USER": "trainrate"}
-    ours, theirs = socket.socketpair()
+    (orders, orders_end), (reports, reports_end) = socket.socketpair(), socket.socketpair()
+    ends = (orders_end.fileno(), reports_end.fileno())
     output, output_end = os.pipe()
     os.set_blocking(output, False)
     try:
-        with theirs, os.fdopen(output_end, "wb") as sink:
+        with orders_end, reports_end, os.fdopen(output_end, "wb") as sink:
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-u", "-m", "trainrate.child", str(theirs.fileno())),
+                *(sys.executable, "-P", "-u", "-m", "trainrate.child", *map(str, ends)),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=sink,
                 stderr=sink,
-                pass_fds=[fd for fd in (theirs.fileno(), job.rendezvous_fd) if fd is not None],
+                pass_fds=[fd for fd in (*ends, job.rendezvous_fd) if fd is not None],
                 start_new_session=True,
                 env=defaults | inherited_environment() | {"TMPDIR": scratch, MARKER: marker},
             )
-        streams = await asyncio.open_connection(sock=ours, limit=_LONGEST_MESSAGE)
-        child = Child(process, *streams, output, marker)
+        _, writer = await asyncio.open_connection(sock=orders)
+        reader, reading = await asyncio.open_connection(sock=reports, limit=_LONGEST_MESSAGE)
+        child = Child(process, reader, writer, output, marker)
         try:
             child.send(job.to_json())
             yield child
         finally:
             await child.kill()
             child.close()
+            reading.close()
     finally:
         os.close(output)
 
