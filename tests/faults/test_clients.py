@@ -14,6 +14,7 @@ from tests.faults.support import (
     refusal,
     start,
     suite_of,
+    until_progress_of,
     watch,
 )
 from tests.processes import PATIENCE, wait_until
@@ -60,6 +61,20 @@ def test_a_client_that_stops_reading_holds_up_nobody_and_misses_no_result(stack,
     assert outcomes(late) == ["succeeded"] * 3 and late[-1].HasField("finished")
     windows = sum(len(event.result.windows) for event in late)
     assert sum(event.HasField("progress") for event in late) < windows / 2
+
+
+def test_on_sigterm_a_watcher_is_told_to_come_back(stack, coordinator):
+    events = start(coordinator, ENDLESS)
+    run_id = until_progress_of(events, 0).run_id
+    stack.stop(COORDINATOR)
+    code, words = refusal(lambda: list(events))
+    assert code == grpc.StatusCode.UNAVAILABLE and "is stopping" in words
+    assert stack.servers[COORDINATOR].process.returncode == 0
+    assert "Traceback" not in stack.log(COORDINATOR)
+    stack.start(COORDINATOR)
+    until_progress_of(events := watch(coordinator, run_id), 0)
+    coordinator.Cancel(pb.CoordinatorServiceCancelRequest(run_id=run_id))
+    assert outcomes(events) == ["cancelled"]
 
 
 def test_nothing_piles_up_for_a_slow_watcher():

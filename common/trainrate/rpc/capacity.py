@@ -1,7 +1,7 @@
 """Limits that the worker and the coordinator have in common."""
 
 from trainrate.errors import UsageError
-from trainrate.rpc.transport import Busy, RpcContext
+from trainrate.rpc.transport import Busy, RpcContext, when_ended
 
 MOST_WATCHERS = 256
 LONGEST_REQUEST_ID = 256
@@ -21,7 +21,7 @@ class Watchers:
                 "End one, or poll Status: a run outlives its call."
             )
         self._count += 1
-        context.add_done_callback(lambda _: self._leave())
+        when_ended(context, self._leave)
 
     def _leave(self) -> None:
         self._count -= 1

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from trainrate.failures import own_failure
 from trainrate.results import ENDED, conclude, fail, summarize
+from trainrate.rpc.transport import Stopping
 from trainrate.v1.event_pb2 import Event, Progress, RunSummary
 from trainrate.v1.result_pb2 import Failure, Result, Run, State
 
@@ -33,6 +34,7 @@ class LiveRun:
         self._report_numbers: dict[int, int] = {}
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
+        self._is_abandoned = False
         self._breakdown: Failure | None = None
 
     def start(self, work: Awaitable[None]) -> None:
@@ -78,10 +80,12 @@ class LiveRun:
         return summarize(self.run)
 
     async def abandon(self) -> None:
-        """Stop working on it, and end nothing."""
+        """Stop working on it, and end nothing. Its watchers get `Stopping`."""
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
+        self._is_abandoned = True
+        self._notify()
 
     async def events(self) -> AsyncIterator[Event]:
         run_id = self.run.run_id
@@ -102,6 +106,8 @@ class LiveRun:
             if finished:
                 yield Event(run_id=run_id, finished=summarize(self.run))
                 return
+            if self._is_abandoned:
+                raise Stopping
             await changed.wait()
 
     def progress_since(self, report: int) -> list[Progress]:

@@ -1,5 +1,6 @@
 """gRPC servers and channels with settings that agree with each other."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -16,6 +17,8 @@ from trainrate.rpc.token import client_interceptors, server_interceptors
 
 _PING_MS = 10_000
 _CHECK_SECONDS = 10
+# For the calls that a stop has cut short. If the event loop ends first, each logs a traceback.
+_UNWINDING_SECONDS = 0.02
 _SERVER_OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second server would quietly share the port
     ("grpc.http2.min_ping_interval_without_data_ms", _PING_MS // 2),
@@ -44,6 +47,13 @@ class UnknownRun(UsageError):
 
 class Busy(UsageError):
     """RESOURCE_EXHAUSTED: a limit is reached, and the same call may work later."""
+
+
+class Stopping(Exception):
+    """UNAVAILABLE."""
+
+    def __str__(self) -> str:
+        return "The server is stopping. Call again once it is back."
 
 
 def open_channel(address: str) -> grpc.aio.Channel:
@@ -107,6 +117,12 @@ async def serving(
         yield port
     finally:
         await server.stop(grace=1)
+        await asyncio.sleep(_UNWINDING_SECONDS)
+
+
+def when_ended(call: RpcContext, callback: Callable[[], None]) -> None:
+    """However it ends. A handler's own `finally` may wait for the garbage collector."""
+    call.add_done_callback(lambda _: callback())  # type: ignore[arg-type]
 
 
 @asynccontextmanager
@@ -116,6 +132,8 @@ async def as_status(context: RpcContext) -> AsyncIterator[None]:
         yield
     except UnknownRun as error:
         await context.abort(grpc.StatusCode.NOT_FOUND, str(error)[:_DETAIL_CHARACTERS])
+    except Stopping as error:
+        await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
     except Busy as error:
         await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(error)[:_DETAIL_CHARACTERS])
     except UsageError as error:

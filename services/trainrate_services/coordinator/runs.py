@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from trainrate.results import ENDED, fail, new_run, state_name, summarize
 from trainrate.rpc.live import LiveRun
-from trainrate.rpc.transport import Busy, UnknownRun
+from trainrate.rpc.transport import Busy, Stopping, UnknownRun
 from trainrate.v1.coordinator_pb2 import (
     CoordinatorServiceRunRequest,
     CoordinatorServiceStatusResponse,
@@ -57,6 +57,7 @@ class Runs:
         self._store = store
         self._turns = Turns(max_nodes)
         self._active: dict[str, _Active] = {}
+        self._is_stopping = False
         self._retries: dict[str, asyncio.TimerHandle] = {}
         self._interrupted: list[Dispatch] = []
         self._outcomes = Counter(
@@ -89,6 +90,7 @@ class Runs:
 
     async def stop(self) -> None:
         """Runs are left for the next coordinator, or cancelled where there can be none."""
+        self._is_stopping = True
         end = LiveRun.abandon if self._store.is_durable else LiveRun.cancel
         await asyncio.gather(*(end(active.live) for active in self._active.values()))
         for run_id, retry in self._retries.items():
@@ -169,6 +171,8 @@ class Runs:
         raise UnknownRun(f"There is no run {run_id!r}. `trainrate status` or ListRuns lists them.")
 
     def _check_room(self, results: int) -> None:
+        if self._is_stopping:
+            raise Stopping
         held = sum(len(active.live.run.results) for active in self._active.values())
         if len(self._active) >= MOST_UNFINISHED_RUNS or held + results > MOST_UNFINISHED_RESULTS:
             raise Busy(

@@ -49,8 +49,8 @@ class CoordinatorService(rpc.CoordinatorServiceServicer):
                 yield pb.CoordinatorServiceRunResponse(plan=plan)
                 return
             live = await self._runs.accept(request)
-        async for event in live.events():
-            yield pb.CoordinatorServiceRunResponse(event=event)
+            async for event in live.events():
+                yield pb.CoordinatorServiceRunResponse(event=event)
 
     async def Status(
         self, request: pb.CoordinatorServiceStatusRequest, context: RpcContext
@@ -64,8 +64,8 @@ class CoordinatorService(rpc.CoordinatorServiceServicer):
         async with as_status(context):
             self._watchers.admit(context)
             live = self._runs.find(request.run_id)
-        async for event in live.events():
-            yield pb.CoordinatorServiceWatchResponse(event=event)
+            async for event in live.events():
+                yield pb.CoordinatorServiceWatchResponse(event=event)
 
     async def Cancel(
         self, request: pb.CoordinatorServiceCancelRequest, context: RpcContext

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from trainrate.results import ENDED, new_run, state_name
 from trainrate.rpc.live import LiveRun, finishes_before
-from trainrate.rpc.transport import Busy, UnknownRun
+from trainrate.rpc.transport import Busy, Stopping, UnknownRun
 from trainrate.spec.spec import all_fields
 from trainrate.telemetry.findings import explain
 from trainrate.v1.event_pb2 import Progress
@@ -87,7 +87,7 @@ class Jobs:
 
     def _make_room(self) -> None:
         if self._is_stopping:
-            raise Busy("This worker is stopping. Run it again once it is back.")
+            raise Stopping
         ended = [run_id for run_id, old in self._accepted.items() if old.live.run.state in ENDED]
         if len(self._accepted) - len(ended) >= MOST_UNFINISHED_JOBS:
             raise Busy(

@@ -6,7 +6,7 @@ import math
 from trainrate.errors import JobError, UsageError
 from trainrate.results import ENDED
 from trainrate.rpc.live import LiveRun
-from trainrate.rpc.transport import RpcContext
+from trainrate.rpc.transport import RpcContext, when_ended
 
 # A call that ends this soon after a renewal was hung up, as by a coordinator that restarts. One
 # that is cut ends only when TCP gives up.
@@ -34,7 +34,7 @@ class Lease:
         if seconds:
             self._seconds = seconds
             number = self._calls = self._calls + 1
-            call.add_done_callback(lambda _: self._call_ended(number))
+            when_ended(call, lambda: self._call_ended(number))
             self._restart()
 
     def renew(self) -> None:

@@ -34,10 +34,10 @@ class WorkloadService(rpc.WorkloadServiceServicer):
             check_request_id(request.request_id)
             check_lease(request.lease_seconds)
             accepted = await self._jobs.accept(request)
-        accepted.lease.grant(request.lease_seconds, context)
-        async for event in _thinned(accepted.live.events(), request.progress_interval):
-            port = accepted.rendezvous_port if event.HasField("accepted") else 0
-            yield pb.WorkloadServiceRunResponse(event=event, rendezvous_port=port)
+            accepted.lease.grant(request.lease_seconds, context)
+            async for event in _thinned(accepted.live.events(), request.progress_interval):
+                port = accepted.rendezvous_port if event.HasField("accepted") else 0
+                yield pb.WorkloadServiceRunResponse(event=event, rendezvous_port=port)
 
     async def Status(
         self, request: pb.WorkloadServiceStatusRequest, context: RpcContext
@@ -55,9 +55,9 @@ class WorkloadService(rpc.WorkloadServiceServicer):
             self._watchers.admit(context)
             check_lease(request.lease_seconds)
             accepted = self._jobs.find(request.run_id)
-        accepted.lease.grant(request.lease_seconds, context)
-        async for event in _thinned(accepted.live.events(), request.progress_interval):
-            yield pb.WorkloadServiceWatchResponse(event=event)
+            accepted.lease.grant(request.lease_seconds, context)
+            async for event in _thinned(accepted.live.events(), request.progress_interval):
+                yield pb.WorkloadServiceWatchResponse(event=event)
 
     async def Cancel(
         self, request: pb.WorkloadServiceCancelRequest, context: RpcContext
