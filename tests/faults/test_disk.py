@@ -1,7 +1,9 @@
 """A disk that fills, and a damaged database. A limit on file sizes stands in for the disk."""
 
+import json
 import resource
 import sqlite3
+import subprocess
 from contextlib import closing, contextmanager
 
 import grpc
@@ -19,7 +21,15 @@ from tests.faults.support import (
     until_progress_of,
     watch,
 )
-from tests.processes import REGRESSION, results_of, serve, trainrate, wait_until
+from tests.processes import (
+    PATIENCE,
+    REGRESSION,
+    TRAINRATE,
+    results_of,
+    serve,
+    trainrate,
+    wait_until,
+)
 from trainrate.results import new_run
 from trainrate.v1 import coordinator_pb2 as pb
 from trainrate.v1.result_pb2 import Result, State
@@ -82,6 +92,24 @@ def test_a_cancel_frees_the_device_though_it_cannot_be_written():
         stack.start(COORDINATOR)
         (result,) = results_of(watch(coordinator))
         assert result.windows and result.failure.cause == "write_failed"
+
+
+def test_the_command_line_prints_what_it_cannot_save_and_keeps_the_last_whole_file(tmp_path):
+    with one_node() as stack, stack.calling() as coordinator:
+        blocking = next(start(coordinator, ENDLESS)).run_id
+        command = [*TRAINRATE, "run", "torchless", "--device=cpu", "--duration=0.1", "--json"]
+        command += ["--warmup=0", "--target", stack.servers[COORDINATOR].address, "--out", tmp_path]
+        client = subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        )
+        wait_until((tmp_path / "windows.csv").exists)
+        saved = (tmp_path / "run.json").read_text()
+        resource.prlimit(client.pid, resource.RLIMIT_FSIZE, (0, 0))
+        coordinator.Cancel(pb.CoordinatorServiceCancelRequest(run_id=blocking))
+        output, errors = client.communicate(timeout=PATIENCE)
+    assert client.returncode == 1 and f"cannot save in {tmp_path}" in errors
+    assert json.loads(output)["results"][0]["rate"]["value"] > 0
+    assert (tmp_path / "run.json").read_text() == saved
 
 
 def test_a_workers_full_disk_is_named_and_its_next_job_works(tmp_path):
@@ -150,7 +178,9 @@ def test_a_database_that_cannot_be_used_is_named_and_left_as_it_is(database, dam
     damage(database)
     before = contents(database.parent)
     listening = ("--listen=127.0.0.1:0", "--metrics-listen=off")
-    done = trainrate("serve", "coordinator", "--state", database.parent, *listening, timeout=240)
+    done = trainrate(
+        "serve", "coordinator", "--state", database.parent, *listening, timeout=PATIENCE
+    )
     assert done.returncode == 2 and f"{database} " in done.stderr and words in done.stderr
     assert contents(database.parent) == before
 
