@@ -26,7 +26,9 @@ build_images() {
         scripts/stand-in-images "$PYTHON_IMAGE" "$PROMETHEUS_IMAGE"
     fi
     # Bake builds the shared layers once, and works with engines that `compose build` refuses.
-    docker buildx bake --file compose.yaml --load coordinator "${services[@]}" \
+    # One worker goes first, or an older engine reads the whole torch layer once for each extra.
+    local bake=(docker buildx bake --file compose.yaml --load)
+    "${bake[@]}" coordinator "${services[0]}" && "${bake[@]}" "${services[@]}" \
         || refuse "The build failed. If this site has no image registry, add NO_REGISTRY=1"
     for image in coordinator "${services[@]}"; do
         docker tag "trainrate/$image" "trainrate/$image:$TAG"
