@@ -3,7 +3,9 @@
 import asyncio
 import copy
 import functools
+import gc
 import itertools
+import weakref
 from contextlib import asynccontextmanager, closing, suppress
 
 import grpc
@@ -281,6 +283,19 @@ def test_a_full_queue_refuses_new_runs_until_one_ends(tmp_path, monkeypatch, lim
 
     monkeypatch.setattr(f"{Runs.__module__}.{limit}", 2)
     on_nodes("a")(scenario)(tmp_path)
+
+
+@on_nodes("ab")
+async def test_a_run_that_has_ended_is_freed_without_the_garbage_collector(pods, coordinator):
+    async with coordinator() as runs:
+        gc.disable()
+        try:
+            live = await start(runs, repeat=2)
+            assert await outcomes(live) == ["succeeded"] * 4
+            live = weakref.ref(live)
+            await until(lambda: live() is None)
+        finally:
+            gc.enable()
 
 
 @on_nodes("abcd", gpus=2)

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 
 from trainrate.failures import own_failure
 from trainrate.results import ENDED, conclude, fail, summarize
@@ -25,7 +26,7 @@ class LiveRun:
         #: Called with a result's index after it has ended, and before any watcher hears of it.
         self.on_result: Callable[[int], None] = lambda index: None
         #: Gives the run its final state, once all of its results have theirs.
-        self.conclude: Callable[[], Awaitable[None]] = self._conclude
+        self.conclude: Callable[[], Awaitable[None]] = partial(_conclude, run)
         self.on_finish: Callable[[], None] = lambda: None
         #: Each start and each end so far: a result's index, and whether it is the end.
         self.history = [(i, True) for i, result in enumerate(run.results) if result.state in ENDED]
@@ -115,9 +116,6 @@ class LiveRun:
         new = itertools.takewhile(lambda p: self._report_numbers[p.index] > report, newest_first)
         return list(new)[::-1]
 
-    async def _conclude(self) -> None:
-        conclude(self.run)
-
     async def _supervise(self, work: Awaitable[None]) -> None:
         try:
             await work
@@ -130,10 +128,16 @@ class LiveRun:
         await self.conclude()
         self._notify()
         self.on_finish()
+        # They refer back to this, and would keep every result until a full garbage collection.
+        del self.on_result, self.conclude, self.on_finish
 
     def _notify(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
+
+
+async def _conclude(run: Run) -> None:
+    conclude(run)
 
 
 async def finishes_before(work: Awaitable[object], event: asyncio.Event) -> bool:
