@@ -3,8 +3,8 @@
 Usage: python -m benchmarks.soak [--jobs 2000] [--workload calibrate]
 
 Of every ten runs one is cancelled, one times out, and one is left by its client. Growth is counted
-from the first reading, after a fifth of the jobs, by when the bounded caches are full. By default
-the jobs do not import torch, which takes seconds each time and happens in no service.
+from the first reading, after a fifth of the jobs, to the highest. By default the jobs do not import
+torch, which takes seconds each time and happens in no service.
 """
 
 import argparse
@@ -91,8 +91,9 @@ def main() -> int:
     print(", ".join(f"{outcome} {count}" for outcome, count in outcomes.most_common()))
     if outcomes.keys() != {"succeeded", "cancelled", "timeout"}:
         misses.append("the jobs did not end as planned")
-    for name, (first, *_, last) in readings.items():
-        growth = last.megabytes / first.megabytes - 1
+    for name, (first, *later) in readings.items():
+        last = later[-1]
+        growth = max(reading.megabytes for reading in later) / first.megabytes - 1
         print(f"{name}: memory {growth:+.1%}, target under {MOST_MEMORY_GROWTH:.0%}")
         misses += [f"{name}'s memory grew"] * (growth > MOST_MEMORY_GROWTH)
         misses += [f"{name} has more open files"] * (last.files > first.files)
