@@ -61,7 +61,9 @@ class Jobs:
         metrics = self.metrics if plan.jobs[0].rank == 0 else WorkerMetrics()
         live.on_result = lambda index: metrics.end(live.run.results[index])
         # A coordinator's request id begins with its run's id.
-        name = f"Job {live.run.run_id}" + f" for {request.request_id!r}" * bool(request.request_id)
+        name = f"Job {live.run.run_id}"
+        if request.request_id:
+            name += f" for {request.request_id!r}"
         log.info("%s accepted", name)
         live.on_finish = lambda: log.info("%s %s", name, _ending(live.run))
         live.start(self._work(live, self._with_places(plan, live, listener), listener, metrics))
@@ -163,7 +165,8 @@ class Jobs:
 
 def _ending(run: Run) -> str:
     causes = sorted({result.failure.cause for result in run.results if result.HasField("failure")})
-    return state_name(run.state) + f" ({', '.join(causes)})" * bool(causes)
+    state = state_name(run.state)
+    return f"{state} ({', '.join(causes)})" if causes else state
 
 
 def _listen_for_ranks(plan: Plan, host: str) -> socket.socket | None:
