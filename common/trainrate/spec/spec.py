@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 from trainrate.errors import UsageError, unknown_name
 from trainrate.spec.params import Field, fields_of, json_values
 from trainrate.spec.training import Training
+from trainrate.v1.result_pb2 import Device
 
 P = TypeVar("P")
 Kind = Literal["training", "compute_probe", "bandwidth_probe"]
@@ -29,6 +30,20 @@ class Preset(Generic[P]):
 
     params: P
     training: Training | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """Where one node's part of a job is about to run."""
+
+    node: str
+    devices: Sequence[Device]
+    world_size: int
+    #: The harness's parameters, for a workload that trains a model.
+    training: Training | None
+    #: False if it is planned on another machine, as for Slurm and Kubernetes. Then the node's files
+    #: and interfaces cannot be checked, and `devices` may have only their names.
+    on_node: bool
 
 
 @dataclass(frozen=True)
@@ -62,6 +77,8 @@ class Spec(Generic[P]):
     shardable: bool = False
     #: The packages that it imports only with some parameters, so that planning can check for them.
     requires: Callable[[P], Sequence[str]] = lambda _: ()
+    #: Raises `ValueError` to refuse, at planning, parameters that do not fit where they are to run.
+    check: Callable[[P, Launch], None] = lambda *_: None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf.internal import containers as _containers
+from trainrate.v1 import fabric_pb2 as _fabric_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -42,6 +43,7 @@ class Options(_message.Message):
     HEALTH_FIELD_NUMBER: _builtins.int
     REPLAY_FIELD_NUMBER: _builtins.int
     BURN_IN_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
     duration: _builtins.float
     """Stop after measuring this long. With neither this nor `max_count`, `tolerance` stops the job."""
     max_count: _builtins.float
@@ -80,6 +82,8 @@ class Options(_message.Message):
     """After the measurement, replay a few steps from a saved state and compare the bits."""
     burn_in: _builtins.bool
     """Replay steps and read the health all through the job, and fail a rate that falls and stays down."""
+    profile: _builtins.bool
+    """After the measurement, record a few steps with `torch.profiler`."""
     def __init__(
         self,
         *,
@@ -100,10 +104,11 @@ class Options(_message.Message):
         health: _builtins.bool | None = ...,
         replay: _builtins.bool | None = ...,
         burn_in: _builtins.bool | None = ...,
+        profile: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_burn_in", b"_burn_in", "_data", b"_data", "_duration", b"_duration", "_evaluate", b"_evaluate", "_health", b"_health", "_max_count", b"_max_count", "_max_duration", b"_max_duration", "_measure_timeout", b"_measure_timeout", "_min_duration", b"_min_duration", "_replay", b"_replay", "_sample_duration", b"_sample_duration", "_save_checkpoints", b"_save_checkpoints", "_seed", b"_seed", "_setup_timeout", b"_setup_timeout", "_timeout", b"_timeout", "_tolerance", b"_tolerance", "_warmup", b"_warmup", "burn_in", b"burn_in", "data", b"data", "duration", b"duration", "evaluate", b"evaluate", "health", b"health", "max_count", b"max_count", "max_duration", b"max_duration", "measure_timeout", b"measure_timeout", "min_duration", b"min_duration", "replay", b"replay", "sample_duration", b"sample_duration", "save_checkpoints", b"save_checkpoints", "seed", b"seed", "setup_timeout", b"setup_timeout", "timeout", b"timeout", "tolerance", b"tolerance", "warmup", b"warmup"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_burn_in", b"_burn_in", "_data", b"_data", "_duration", b"_duration", "_evaluate", b"_evaluate", "_health", b"_health", "_max_count", b"_max_count", "_max_duration", b"_max_duration", "_measure_timeout", b"_measure_timeout", "_min_duration", b"_min_duration", "_profile", b"_profile", "_replay", b"_replay", "_sample_duration", b"_sample_duration", "_save_checkpoints", b"_save_checkpoints", "_seed", b"_seed", "_setup_timeout", b"_setup_timeout", "_timeout", b"_timeout", "_tolerance", b"_tolerance", "_warmup", b"_warmup", "burn_in", b"burn_in", "data", b"data", "duration", b"duration", "evaluate", b"evaluate", "health", b"health", "max_count", b"max_count", "max_duration", b"max_duration", "measure_timeout", b"measure_timeout", "min_duration", b"min_duration", "profile", b"profile", "replay", b"replay", "sample_duration", b"sample_duration", "save_checkpoints", b"save_checkpoints", "seed", b"seed", "setup_timeout", b"setup_timeout", "timeout", b"timeout", "tolerance", b"tolerance", "warmup", b"warmup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burn_in", b"_burn_in", "_data", b"_data", "_duration", b"_duration", "_evaluate", b"_evaluate", "_health", b"_health", "_max_count", b"_max_count", "_max_duration", b"_max_duration", "_measure_timeout", b"_measure_timeout", "_min_duration", b"_min_duration", "_replay", b"_replay", "_sample_duration", b"_sample_duration", "_save_checkpoints", b"_save_checkpoints", "_seed", b"_seed", "_setup_timeout", b"_setup_timeout", "_timeout", b"_timeout", "_tolerance", b"_tolerance", "_warmup", b"_warmup", "burn_in", b"burn_in", "data", b"data", "duration", b"duration", "evaluate", b"evaluate", "health", b"health", "max_count", b"max_count", "max_duration", b"max_duration", "measure_timeout", b"measure_timeout", "min_duration", b"min_duration", "replay", b"replay", "sample_duration", b"sample_duration", "save_checkpoints", b"save_checkpoints", "seed", b"seed", "setup_timeout", b"setup_timeout", "timeout", b"timeout", "tolerance", b"tolerance", "warmup", b"warmup"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burn_in", b"_burn_in", "_data", b"_data", "_duration", b"_duration", "_evaluate", b"_evaluate", "_health", b"_health", "_max_count", b"_max_count", "_max_duration", b"_max_duration", "_measure_timeout", b"_measure_timeout", "_min_duration", b"_min_duration", "_profile", b"_profile", "_replay", b"_replay", "_sample_duration", b"_sample_duration", "_save_checkpoints", b"_save_checkpoints", "_seed", b"_seed", "_setup_timeout", b"_setup_timeout", "_timeout", b"_timeout", "_tolerance", b"_tolerance", "_warmup", b"_warmup", "burn_in", b"burn_in", "data", b"data", "duration", b"duration", "evaluate", b"evaluate", "health", b"health", "max_count", b"max_count", "max_duration", b"max_duration", "measure_timeout", b"measure_timeout", "min_duration", b"min_duration", "profile", b"profile", "replay", b"replay", "sample_duration", b"sample_duration", "save_checkpoints", b"save_checkpoints", "seed", b"seed", "setup_timeout", b"setup_timeout", "timeout", b"timeout", "tolerance", b"tolerance", "warmup", b"warmup"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__burn_in: _TypeAlias = _typing.Literal["burn_in"]  # noqa: Y015
     _WhichOneofArgType__burn_in: _TypeAlias = _typing.Literal["_burn_in", b"_burn_in"]  # noqa: Y015
@@ -123,6 +128,8 @@ class Options(_message.Message):
     _WhichOneofArgType__measure_timeout: _TypeAlias = _typing.Literal["_measure_timeout", b"_measure_timeout"]  # noqa: Y015
     _WhichOneofReturnType__min_duration: _TypeAlias = _typing.Literal["min_duration"]  # noqa: Y015
     _WhichOneofArgType__min_duration: _TypeAlias = _typing.Literal["_min_duration", b"_min_duration"]  # noqa: Y015
+    _WhichOneofReturnType__profile: _TypeAlias = _typing.Literal["profile"]  # noqa: Y015
+    _WhichOneofArgType__profile: _TypeAlias = _typing.Literal["_profile", b"_profile"]  # noqa: Y015
     _WhichOneofReturnType__replay: _TypeAlias = _typing.Literal["replay"]  # noqa: Y015
     _WhichOneofArgType__replay: _TypeAlias = _typing.Literal["_replay", b"_replay"]  # noqa: Y015
     _WhichOneofReturnType__sample_duration: _TypeAlias = _typing.Literal["sample_duration"]  # noqa: Y015
@@ -158,6 +165,8 @@ class Options(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__min_duration) -> _WhichOneofReturnType__min_duration | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__profile) -> _WhichOneofReturnType__profile | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__replay) -> _WhichOneofReturnType__replay | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__sample_duration) -> _WhichOneofReturnType__sample_duration | None: ...
@@ -189,6 +198,7 @@ class Suite(_message.Message):
     OPTIONS_FIELD_NUMBER: _builtins.int
     RETESTS_FIELD_NUMBER: _builtins.int
     ACCEPTANCE_FIELD_NUMBER: _builtins.int
+    TOPOLOGY_FIELD_NUMBER: _builtins.int
     repeat: _builtins.int
     """How many times each is measured, each time in a new process. Default 1."""
     retests: _builtins.int
@@ -215,6 +225,10 @@ class Suite(_message.Message):
     def acceptance(self) -> Global___Acceptance:
         """Makes it an acceptance test."""
 
+    @_builtins.property
+    def topology(self) -> _containers.RepeatedCompositeFieldContainer[_fabric_pb2.Switch]:
+        """For `fabric`: the leaf switches. The coordinator fills it in from the parameter `topology`."""
+
     def __init__(
         self,
         *,
@@ -225,10 +239,11 @@ class Suite(_message.Message):
         options: Global___Options | None = ...,
         retests: _builtins.int | None = ...,
         acceptance: Global___Acceptance | None = ...,
+        topology: _abc.Iterable[_fabric_pb2.Switch] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_repeat", b"_repeat", "_retests", b"_retests", "acceptance", b"acceptance", "options", b"options", "repeat", b"repeat", "retests", b"retests"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_repeat", b"_repeat", "_retests", b"_retests", "acceptance", b"acceptance", "devices", b"devices", "nodes", b"nodes", "options", b"options", "repeat", b"repeat", "retests", b"retests", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_repeat", b"_repeat", "_retests", b"_retests", "acceptance", b"acceptance", "devices", b"devices", "nodes", b"nodes", "options", b"options", "repeat", b"repeat", "retests", b"retests", "topology", b"topology", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__repeat: _TypeAlias = _typing.Literal["repeat"]  # noqa: Y015
     _WhichOneofArgType__repeat: _TypeAlias = _typing.Literal["_repeat", b"_repeat"]  # noqa: Y015
@@ -398,6 +413,7 @@ class SuiteEntry(_message.Message):
     WEIGHT_FIELD_NUMBER: _builtins.int
     GPU_PARAMS_FIELD_NUMBER: _builtins.int
     MIN_DEVICES_FIELD_NUMBER: _builtins.int
+    MIN_NODES_FIELD_NUMBER: _builtins.int
     workload: _builtins.str
     """The workload, or one of its 2020 names."""
     name: _builtins.str
@@ -409,12 +425,15 @@ class SuiteEntry(_message.Message):
     placement: _builtins.str
     """`each`: every device at once, each on its own; `solo`: one device at a time; `together`: one
     distributed job over all nodes; `per_node`: one on each node; `progression`: together on 1 to N
-    devices of each node. Default: the workload's own.
+    devices of each node. Default: the workload's own. That of `fabric` is always `pairs`: all nodes
+    at once, in pairs that the coordinator chooses.
     """
     weight: _builtins.float
     """Stored with its results, for scoring. Default 1."""
     min_devices: _builtins.int
     """Leave the entry out, with a notice, where the world size would be smaller."""
+    min_nodes: _builtins.int
+    """Likewise, where its job would have fewer nodes."""
     @_builtins.property
     def params(self) -> _struct_pb2.Struct:
         """Changes to the preset, as plain JSON."""
@@ -440,10 +459,11 @@ class SuiteEntry(_message.Message):
         weight: _builtins.float | None = ...,
         gpu_params: _struct_pb2.Struct | None = ...,
         min_devices: _builtins.int = ...,
+        min_nodes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "gpu_params", b"gpu_params", "options", b"options", "params", b"params", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "gpu_params", b"gpu_params", "gpu_preset", b"gpu_preset", "min_devices", b"min_devices", "name", b"name", "options", b"options", "params", b"params", "placement", b"placement", "preset", b"preset", "weight", b"weight", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "gpu_params", b"gpu_params", "gpu_preset", b"gpu_preset", "min_devices", b"min_devices", "min_nodes", b"min_nodes", "name", b"name", "options", b"options", "params", b"params", "placement", b"placement", "preset", b"preset", "weight", b"weight", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
     _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015

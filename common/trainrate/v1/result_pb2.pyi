@@ -12,7 +12,10 @@ from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from trainrate.v1 import fabric_pb2 as _fabric_pb2
 from trainrate.v1 import health_pb2 as _health_pb2
+from trainrate.v1 import interconnect_pb2 as _interconnect_pb2
+from trainrate.v1 import profile_pb2 as _profile_pb2
 from trainrate.v1 import request_pb2 as _request_pb2
 from trainrate.v1 import telemetry_pb2 as _telemetry_pb2
 import builtins as _builtins
@@ -317,6 +320,9 @@ class Result(_message.Message):
     RETEST_FIELD_NUMBER: _builtins.int
     PARTIAL_RATE_FIELD_NUMBER: _builtins.int
     HEALTH_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
+    FABRIC_FIELD_NUMBER: _builtins.int
+    INTERCONNECT_FIELD_NUMBER: _builtins.int
     workload: _builtins.str
     """The workload."""
     name: _builtins.str
@@ -336,7 +342,7 @@ class Result(_message.Message):
     preset: _builtins.str
     """The preset that the parameters started from."""
     placement: _builtins.str
-    """`each`, `solo`, `together`, `per_node` or `progression`."""
+    """`each`, `solo`, `together`, `per_node`, `progression` or `pairs`."""
     weight: _builtins.float
     """Its weight in the suite."""
     auto_batch_size: _builtins.bool
@@ -455,6 +461,18 @@ class Result(_message.Message):
         of one job, only the first has them.
         """
 
+    @_builtins.property
+    def profile(self) -> _profile_pb2.Profile:
+        """With `Options.profile`: where the time of a step goes."""
+
+    @_builtins.property
+    def fabric(self) -> _fabric_pb2.Fabric:
+        """From `fabric`: its NICs, its rounds, and the parts that are slow."""
+
+    @_builtins.property
+    def interconnect(self) -> _interconnect_pb2.Interconnect:
+        """From the probes of the links between devices: their sweeps."""
+
     def __init__(
         self,
         *,
@@ -499,10 +517,13 @@ class Result(_message.Message):
         retest: _builtins.int = ...,
         partial_rate: Global___Rate | None = ...,
         health: _abc.Iterable[_health_pb2.Health] | None = ...,
+        profile: _profile_pb2.Profile | None = ...,
+        fabric: _fabric_pb2.Fabric | None = ...,
+        interconnect: _interconnect_pb2.Interconnect | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_skipped_steps", b"_skipped_steps", "data", b"data", "efficiency", b"efficiency", "failure", b"failure", "finished", b"finished", "options", b"options", "params", b"params", "partial_rate", b"partial_rate", "peak_memory", b"peak_memory", "place", b"place", "proof", b"proof", "rate", b"rate", "skipped_steps", b"skipped_steps", "software", b"software", "started", b"started", "step_time", b"step_time", "telemetry", b"telemetry", "times", b"times"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_skipped_steps", b"_skipped_steps", "data", b"data", "efficiency", b"efficiency", "fabric", b"fabric", "failure", b"failure", "finished", b"finished", "interconnect", b"interconnect", "options", b"options", "params", b"params", "partial_rate", b"partial_rate", "peak_memory", b"peak_memory", "place", b"place", "profile", b"profile", "proof", b"proof", "rate", b"rate", "skipped_steps", b"skipped_steps", "software", b"software", "started", b"started", "step_time", b"step_time", "telemetry", b"telemetry", "times", b"times"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_skipped_steps", b"_skipped_steps", "auto_batch_size", b"auto_batch_size", "bottlenecks", b"bottlenecks", "data", b"data", "device", b"device", "devices", b"devices", "efficiency", b"efficiency", "failure", b"failure", "files", b"files", "finished", b"finished", "health", b"health", "kind", b"kind", "metrics", b"metrics", "name", b"name", "node", b"node", "options", b"options", "origin", b"origin", "params", b"params", "partial_rate", b"partial_rate", "peak_memory", b"peak_memory", "place", b"place", "placement", b"placement", "preset", b"preset", "proof", b"proof", "quality", b"quality", "rate", b"rate", "repeat", b"repeat", "retest", b"retest", "revision", b"revision", "skipped_steps", b"skipped_steps", "software", b"software", "started", b"started", "state", b"state", "step_time", b"step_time", "telemetry", b"telemetry", "times", b"times", "transports", b"transports", "unit", b"unit", "warnings", b"warnings", "weight", b"weight", "windows", b"windows", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_skipped_steps", b"_skipped_steps", "auto_batch_size", b"auto_batch_size", "bottlenecks", b"bottlenecks", "data", b"data", "device", b"device", "devices", b"devices", "efficiency", b"efficiency", "fabric", b"fabric", "failure", b"failure", "files", b"files", "finished", b"finished", "health", b"health", "interconnect", b"interconnect", "kind", b"kind", "metrics", b"metrics", "name", b"name", "node", b"node", "options", b"options", "origin", b"origin", "params", b"params", "partial_rate", b"partial_rate", "peak_memory", b"peak_memory", "place", b"place", "placement", b"placement", "preset", b"preset", "profile", b"profile", "proof", b"proof", "quality", b"quality", "rate", b"rate", "repeat", b"repeat", "retest", b"retest", "revision", b"revision", "skipped_steps", b"skipped_steps", "software", b"software", "started", b"started", "state", b"state", "step_time", b"step_time", "telemetry", b"telemetry", "times", b"times", "transports", b"transports", "unit", b"unit", "warnings", b"warnings", "weight", b"weight", "windows", b"windows", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__skipped_steps: _TypeAlias = _typing.Literal["skipped_steps"]  # noqa: Y015
     _WhichOneofArgType__skipped_steps: _TypeAlias = _typing.Literal["_skipped_steps", b"_skipped_steps"]  # noqa: Y015

@@ -22,7 +22,7 @@ from trainrate.results.place import Place, set_place
 from trainrate.results.runs import struct_values, to_struct
 from trainrate.rpc.describe import describe
 from trainrate.rpc.sizes import check_request
-from trainrate.spec.spec import all_fields, ineffective, resolve
+from trainrate.spec.spec import Launch, all_fields, ineffective, resolve
 from trainrate.spec.workload import Workload
 from trainrate.training.job import Job
 from trainrate.v1.result_pb2 import Device, Result, State
@@ -129,6 +129,17 @@ class Planner:
             groups = [[device.name for device in devices]]
             if auto_batch and jobs[0].world_size > len(jobs):
                 raise UsageError("batch_size auto works on one node. Find it there, and name it.")
+        launch = Launch(
+            node=node,
+            devices=devices,
+            world_size=jobs[0].world_size,
+            training=settings.training,
+            on_node=not self.elsewhere,
+        )
+        try:
+            spec.check(settings.params, launch)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
         results = [
             Result(
                 workload=workload.name,
