@@ -57,6 +57,8 @@ class BareLoop:
 
     def announce_measured(self) -> None: ...
 
+    def announce_profiling(self) -> None: ...
+
     def all_measured(self) -> bool:
         return True
 

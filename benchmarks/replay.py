@@ -35,6 +35,8 @@ class Alone:
 
     def announce_measured(self) -> None: ...
 
+    def announce_profiling(self) -> None: ...
+
     def all_measured(self) -> bool:
         return True
 

@@ -55,6 +55,8 @@ class TurnLink:
 
     def announce_measured(self) -> None: ...
 
+    def announce_profiling(self) -> None: ...
+
     def all_measured(self) -> bool:
         return True
 

@@ -49,6 +49,10 @@ def mask_result(result: Result) -> None:
         failure.message, failure.log = mask(failure.message), mask(failure.log)
     if result.warnings:
         result.warnings[:] = [mask(warning) for warning in result.warnings]
+    for found in (*result.profile.operators, *result.profile.host_syncs):
+        for source in (found.source, found.source.library):
+            if source.code:
+                source.code = mask(source.code)
     if result.HasField("software"):
         environment = result.software.environment
         for name, value in list(environment.items()):

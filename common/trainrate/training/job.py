@@ -26,6 +26,7 @@ class Job:
     evaluate: bool = False
     save_checkpoints: bool = False
     replay: bool = False
+    profile: bool = False
     cores: list[int] = field(default_factory=list)
     threads: int = 1
     #: Whether other devices are measured beside this one, each training on its own.
@@ -38,6 +39,13 @@ class Job:
     rendezvous: str = ""
     #: Rank 0's inherited listening socket, so that nobody can take the port first.
     rendezvous_fd: int | None = None
+    #: Only with the placement `pairs`: its node, and the devices of all its processes there.
+    node: str = ""
+    node_devices: list[str] = field(default_factory=list)
+
+    @property
+    def in_pairs(self) -> bool:
+        return bool(self.node_devices)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -58,6 +66,9 @@ class Link(Protocol):
 
     def announce_measured(self) -> None:
         """Say that this device has its rate."""
+
+    def announce_profiling(self) -> None:
+        """Say that the result is whole but for its profile."""
 
     def all_measured(self) -> bool:
         """Whether the other devices have theirs. It does not block."""

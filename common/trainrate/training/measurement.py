@@ -29,6 +29,7 @@ from trainrate.training.job import Job, Link
 from trainrate.training.metrics import RecentMetrics
 from trainrate.training.precision import HALF_TYPES, set_precision
 from trainrate.training.process_group import ProcessGroup
+from trainrate.training.profiled_steps import profile_steps
 from trainrate.training.replay import Replay
 from trainrate.training.schedule import Schedule
 from trainrate.v1.result_pb2 import Result
@@ -88,10 +89,13 @@ class Measurement:
                 self._summarize()
                 self._keep_load(timed)
             quality = evaluator.finish(self.result.metrics)
-            self.result.metrics.update(self._finite(evaluator.run_finishers(), "The metric"))
+            metrics = evaluator.run_finishers(self.result)
+            self.result.metrics.update(self._finite(metrics, "The metric"))
             if job.replay and not burn_in:  # last, so that its steps change no other figure
                 self._replay.briefly(steps)
-        self.result.quality.update(self._finite(quality, "The evaluation metric"))
+            self.result.quality.update(self._finite(quality, "The evaluation metric"))
+            if job.profile:
+                self._profile(steps)
         self.result.warnings[:] = state.warnings
         if self._group:
             self._group.barrier()  # a rank that left early would look dead to the others
@@ -272,6 +276,13 @@ class Measurement:
         self._link.announce_measured()
         while self._job.has_peers and not self._link.all_measured() and next(steps, None):
             self._state.schedule.step += 1
+
+    def _profile(self, steps: Iterator[Step]) -> None:
+        self.result.warnings[:] = self._state.warnings
+        self._link.announce_profiling()
+        if self._group:
+            self._group.barrier()  # so that no rank's failure here takes another's result
+        profile_steps(steps, self._job, self._state, self.result, self._training.accumulation_steps)
 
     def _end_set_up(self) -> None:
         self._timer.restart_window()

@@ -24,13 +24,23 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atrainrate/v1/profile.proto\x12\x0ctrainrate.v1\"\x18\n\x07Profile\x12\r\n\x05steps\x18\x01 \x01(\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atrainrate/v1/profile.proto\x12\x0ctrainrate.v1\"\xe1\x01\n\x07Profile\x12\r\n\x05steps\x18\x01 \x01(\r\x12\x14\n\x0cstep_seconds\x18\x02 \x01(\x01\x12\x0e\n\x06on_gpu\x18\x03 \x01(\x08\x12$\n\x06phases\x18\x04 \x01(\x0b\x32\x14.trainrate.v1.Phases\x12)\n\toperators\x18\x05 \x03(\x0b\x32\x16.trainrate.v1.Operator\x12*\n\nhost_syncs\x18\x06 \x03(\x0b\x32\x16.trainrate.v1.HostSync\x12$\n\x06\x61\x64vice\x18\x07 \x03(\x0b\x32\x14.trainrate.v1.Advice\"q\n\x06Phases\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x01\x12\x0f\n\x07\x66orward\x18\x02 \x01(\x01\x12\x10\n\x08\x62\x61\x63kward\x18\x03 \x01(\x01\x12\x11\n\toptimizer\x18\x04 \x01(\x01\x12\x15\n\rcommunication\x18\x05 \x01(\x01\x12\x0c\n\x04idle\x18\x06 \x01(\x01\"b\n\x08Operator\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07seconds\x18\x02 \x01(\x01\x12\r\n\x05\x63\x61lls\x18\x03 \x01(\x01\x12(\n\x06source\x18\x04 \x01(\x0b\x32\x18.trainrate.v1.SourceLine\"Q\n\x08HostSync\x12\x0c\n\x04\x63\x61ll\x18\x01 \x01(\t\x12\r\n\x05\x63\x61lls\x18\x02 \x01(\x01\x12(\n\x06source\x18\x03 \x01(\x0b\x32\x18.trainrate.v1.SourceLine\"a\n\nSourceLine\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x12\x0c\n\x04line\x18\x02 \x01(\r\x12\x0c\n\x04\x63ode\x18\x03 \x01(\t\x12)\n\x07library\x18\x04 \x01(\x0b\x32\x18.trainrate.v1.SourceLine\"(\n\x06\x41\x64vice\x12\r\n\x05\x63\x61use\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'trainrate.v1.profile_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PROFILE']._serialized_start=44
-  _globals['_PROFILE']._serialized_end=68
+  _globals['_PROFILE']._serialized_start=45
+  _globals['_PROFILE']._serialized_end=270
+  _globals['_PHASES']._serialized_start=272
+  _globals['_PHASES']._serialized_end=385
+  _globals['_OPERATOR']._serialized_start=387
+  _globals['_OPERATOR']._serialized_end=485
+  _globals['_HOSTSYNC']._serialized_start=487
+  _globals['_HOSTSYNC']._serialized_end=568
+  _globals['_SOURCELINE']._serialized_start=570
+  _globals['_SOURCELINE']._serialized_end=667
+  _globals['_ADVICE']._serialized_start=669
+  _globals['_ADVICE']._serialized_end=709
 # @@protoc_insertion_point(module_scope)

@@ -3,8 +3,10 @@
 isort:skip_file
 Where a step's time goes, from `torch.profiler`. Every time is in seconds."""
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -18,22 +20,228 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Profile(_message.Message):
-    """A few steps, recorded after the measurement."""
+    """A few steps, recorded after the measurement. Of a process group, rank 0's."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     STEPS_FIELD_NUMBER: _builtins.int
+    STEP_SECONDS_FIELD_NUMBER: _builtins.int
+    ON_GPU_FIELD_NUMBER: _builtins.int
+    PHASES_FIELD_NUMBER: _builtins.int
+    OPERATORS_FIELD_NUMBER: _builtins.int
+    HOST_SYNCS_FIELD_NUMBER: _builtins.int
+    ADVICE_FIELD_NUMBER: _builtins.int
     steps: _builtins.int
-    """How many."""
+    """How many steps the times are averaged over."""
+    step_seconds: _builtins.float
+    """The mean length of one. The profiler's own work makes it longer than a measured step."""
+    on_gpu: _builtins.bool
+    """Whether the times are those of a GPU's kernels, and not of operators on the host."""
+    @_builtins.property
+    def phases(self) -> Global___Phases:
+        """The parts of `step_seconds`, which add up to it."""
+
+    @_builtins.property
+    def operators(self) -> _containers.RepeatedCompositeFieldContainer[Global___Operator]:
+        """The costliest, in falling order."""
+
+    @_builtins.property
+    def host_syncs(self) -> _containers.RepeatedCompositeFieldContainer[Global___HostSync]:
+        """Where the host waits for the GPU. Without `on_gpu`: where it would, with the tensor on a GPU."""
+
+    @_builtins.property
+    def advice(self) -> _containers.RepeatedCompositeFieldContainer[Global___Advice]:
+        """What to do, the largest gain first. Empty for a probe."""
+
     def __init__(
         self,
         *,
         steps: _builtins.int = ...,
+        step_seconds: _builtins.float = ...,
+        on_gpu: _builtins.bool = ...,
+        phases: Global___Phases | None = ...,
+        operators: _abc.Iterable[Global___Operator] | None = ...,
+        host_syncs: _abc.Iterable[Global___HostSync] | None = ...,
+        advice: _abc.Iterable[Global___Advice] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["phases", b"phases"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advice", b"advice", "host_syncs", b"host_syncs", "on_gpu", b"on_gpu", "operators", b"operators", "phases", b"phases", "step_seconds", b"step_seconds", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Profile: _TypeAlias = Profile  # noqa: Y015
+
+@_typing.final
+class Phases(_message.Message):
+    """What the device does in a step."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: _builtins.int
+    FORWARD_FIELD_NUMBER: _builtins.int
+    BACKWARD_FIELD_NUMBER: _builtins.int
+    OPTIMIZER_FIELD_NUMBER: _builtins.int
+    COMMUNICATION_FIELD_NUMBER: _builtins.int
+    IDLE_FIELD_NUMBER: _builtins.int
+    data: _builtins.float
+    """It waits for a batch, or copies one."""
+    forward: _builtins.float
+    """The forward pass, the loss, and any other operator that belongs to no other part."""
+    backward: _builtins.float
+    """The backward pass."""
+    optimizer: _builtins.float
+    """From the end of the backward pass to the end of the optimizer's step, so with clipping."""
+    communication: _builtins.float
+    """Collectives, where no computation overlaps them."""
+    idle: _builtins.float
+    """No kernel runs; on a CPU, no operator."""
+    def __init__(
+        self,
+        *,
+        data: _builtins.float = ...,
+        forward: _builtins.float = ...,
+        backward: _builtins.float = ...,
+        optimizer: _builtins.float = ...,
+        communication: _builtins.float = ...,
+        idle: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backward", b"backward", "communication", b"communication", "data", b"data", "forward", b"forward", "idle", b"idle", "optimizer", b"optimizer"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Phases: _TypeAlias = Phases  # noqa: Y015
+
+@_typing.final
+class Operator(_message.Message):
+    """An operator's cost."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """As `torch.profiler` names it, such as `aten::mm`; or a kernel that no operator launched."""
+    seconds: _builtins.float
+    """In a step: its kernels' time, or on a CPU its self time."""
+    calls: _builtins.float
+    """In a step."""
+    @_builtins.property
+    def source(self) -> Global___SourceLine:
+        """The line that spends longest in it. Absent if that is the backward pass."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        seconds: _builtins.float = ...,
+        calls: _builtins.float = ...,
+        source: Global___SourceLine | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "name", b"name", "seconds", b"seconds", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Operator: _TypeAlias = Operator  # noqa: Y015
+
+@_typing.final
+class HostSync(_message.Message):
+    """A line at which the host waits for the GPU."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    call: _builtins.str
+    """The first call there that waits, such as `aten::item`, `aten::nonzero` or `Tensor.tolist`."""
+    calls: _builtins.float
+    """How often the line waits in a step."""
+    @_builtins.property
+    def source(self) -> Global___SourceLine:
+        """Absent if the line could not be found."""
+
+    def __init__(
+        self,
+        *,
+        call: _builtins.str = ...,
+        calls: _builtins.float = ...,
+        source: Global___SourceLine | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "calls", b"calls", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HostSync: _TypeAlias = HostSync  # noqa: Y015
+
+@_typing.final
+class SourceLine(_message.Message):
+    """The innermost line of the user's own code; failing that, of a library other than torch."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILE_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    CODE_FIELD_NUMBER: _builtins.int
+    LIBRARY_FIELD_NUMBER: _builtins.int
+    file: _builtins.str
+    """A path on the machine that trained."""
+    line: _builtins.int
+    """From 1."""
+    code: _builtins.str
+    """The line's text."""
+    @_builtins.property
+    def library(self) -> Global___SourceLine:
+        """If that line called a library other than torch: the library's innermost line."""
+
+    def __init__(
+        self,
+        *,
+        file: _builtins.str = ...,
+        line: _builtins.int = ...,
+        code: _builtins.str = ...,
+        library: Global___SourceLine | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["library", b"library"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "file", b"file", "library", b"library", "line", b"line"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SourceLine: _TypeAlias = SourceLine  # noqa: Y015
+
+@_typing.final
+class Advice(_message.Message):
+    """One thing to do."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAUSE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    cause: _builtins.str
+    """`data`, `communication`, `host_sync`, `idle`, `optimizer`, `operator`, or `none` if nothing
+    stands out.
+    """
+    message: _builtins.str
+    """What was found and what to do, in sentences."""
+    def __init__(
+        self,
+        *,
+        cause: _builtins.str = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "message", b"message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Advice: _TypeAlias = Advice  # noqa: Y015

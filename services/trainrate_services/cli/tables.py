@@ -15,6 +15,7 @@ from trainrate.timing.doubts import in_words, margin_of
 from trainrate.v1.event_pb2 import Progress, RunSummary
 from trainrate.v1.result_pb2 import Rate, Result, Run, State
 from trainrate_services.cli.escaping import plain
+from trainrate_services.cli.profile import print_profiles
 from trainrate_services.cli.terminal import make_console, make_table, number
 from trainrate_services.coordinator.durations import busiest_node, longest_measuring
 
@@ -90,6 +91,7 @@ def print_run(run: Run, progress: Mapping[int, Progress], *, verdicts: bool = Tr
         if lines := list(_details(result)):
             console.print(f"\n{label(result)}", style="bold")
             console.print("\n".join(f"  {line}" for line in lines), soft_wrap=True)
+    print_profiles(console, run)
     if run.repeats:
         units = {result.name: result.unit for result in run.results}
         rows = (

@@ -44,6 +44,7 @@ async def find_batch_size(
             limits=_BRIEFLY,
             evaluate=False,
             save_checkpoints=False,
+            profile=False,
             full_batches=True,
             memory_limit=memory_limit if only_cpus(job.devices) else None,
         )

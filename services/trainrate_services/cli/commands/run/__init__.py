@@ -109,6 +109,12 @@ from trainrate_services.cli.options import (
 )
 @option("--evaluate", is_flag=True, default=None, help="Evaluate on the validation set.")
 @option("--save-checkpoints", is_flag=True, default=None, help="Keep the last and best weights.")
+@option(
+    "--profile",
+    is_flag=True,
+    default=None,
+    help="After measuring, say where a step's time goes, and save a trace for Perfetto.",
+)
 @option("--tensorboard", is_flag=True, help="Write TensorBoard events.")
 @folder_option("--out", help="Where to save. Default: results/<time>.")
 @folder_option("--resume", help="Run what is missing or failed in a saved run.")
