@@ -18,6 +18,24 @@ class Policy:
         "The loss against a baseline that fails, unless `--fail-below` gives another",
         "1.5% of the pairs of unchanged A100 jobs differ by more",
     )
+    paired_loss: float = _limit(
+        0.005,
+        "%",
+        "The loss that fails in `ab`, unless `--fail-below` gives another",
+        "A pass then rules out a loss of 1%",
+    )
+    pairs_to_pass: float = _limit(
+        2, "", "The fewest pairs from which `ab` passes", "One shows neither scatter nor order"
+    )
+    pairs_to_fail: float = _limit(
+        3, "", "The fewest pairs from which it fails", "Two may agree by chance"
+    )
+    most_pairs: float = _limit(
+        8,
+        "",
+        "The pairs after which it gives up, unless `--max-pairs` gives another number",
+        "A quiet GPU needs fewer, and halving the interval again takes 32",
+    )
     lag: float = _limit(
         0.02,
         "%",
@@ -41,6 +59,12 @@ class Policy:
         "%",
         "The same on a probe, or against the device's own history",
         "A healthy GPU has measured 6% below itself",
+    )
+    pcie_lag: float = _limit(
+        0.35,
+        "%",
+        "The lag that fails a pair of GPUs on PCIe; on NVLink the limit is that of a probe",
+        "A lost generation or half the lanes cost 50%, and healthy paths of one kind differ",
     )
     fall: float = _limit(
         0.1,
@@ -158,6 +182,36 @@ class Policy:
         "s",
         "How close to its latest run a device's earlier ones count as repeats in `compare`",
         "Alternating two builds takes hours, and a repair longer",
+    )
+    link_loss: float = _limit(
+        0.05,
+        "%",
+        "The loss of bandwidth against its peers that makes a NIC or an uplink slow",
+        "Healthy NICs may be 1% apart, a pair has 1% noise, and a loss of 10% must be found",
+    )
+    nic_failures: float = _limit(
+        4,
+        "",
+        "The slow results with healthy partners that blame a NIC. Two fast ones clear it",
+        "With dips in 2% of results, three would blame one of 8,192 NICs in one run in 20",
+    )
+    uplink_failures: float = _limit(
+        3,
+        "",
+        "The saturating rounds in which an uplink must fall short to be blamed",
+        "Uplinks are few, and a sum over many pairs seldom dips",
+    )
+    sustained_bandwidth: float = _limit(
+        0.9,
+        "%",
+        "The least share of its best transfer that a healthy pair is taken to sustain",
+        "A leaf that cannot fill its uplink must not be blamed for the difference",
+    )
+    rail_gap: float = _limit(
+        0.3,
+        "%",
+        "How much slower than another a whole rail must be to count as a different link speed",
+        "Speeds such as 25, 40, 100, 200 and 400 Gbit/s are further apart",
     )
     alert_results_for: float = _limit(
         24 * 3600, "s", "How long a slow result alerts", "Until the next nightly run"

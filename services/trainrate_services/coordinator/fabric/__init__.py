@@ -1,0 +1,1 @@
+"""The fabric test: its rounds, and what follows from them."""
