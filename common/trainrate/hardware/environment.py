@@ -1,6 +1,7 @@
 """The environment variables of a process that runs torch."""
 
 import os
+from collections.abc import Mapping
 
 # The user's own values win, and the result records them.
 CHILD_ENVIRONMENT = {
@@ -11,6 +12,17 @@ CHILD_ENVIRONMENT = {
     # Otherwise torch 2.14 compiles some eager operators with Triton, which needs gcc and Python.h.
     "TORCH_DISABLE_NATIVE_JIT": "1",
 }
+_SPEED_VARIABLES = (
+    *("MALLOC_", "OMP_", "MKL_", "KMP_", "ONEDNN_", "NCCL_", "GLOO_", "CUBLAS_", "CUDNN_"),
+    *("CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING", "NVIDIA_TF32_OVERRIDE", "LD_PRELOAD"),
+    *("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
+    "TORCH_DISABLE_NATIVE_JIT",
+)
+
+
+def speed_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """Those that are known to change speed."""
+    return {name: value for name, value in environment.items() if name.startswith(_SPEED_VARIABLES)}
 
 
 def inherited_environment() -> dict[str, str]:

@@ -2,10 +2,11 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from itertools import takewhile
+from typing import NamedTuple
 
 from trainrate.timing.doubts import doubts
 from trainrate.timing.estimate import Estimate
@@ -21,6 +22,14 @@ WARMUP_FRACTION = 0.25
 _MAX_WINDOW_GROWTH = 8
 
 
+class Due(NamedTuple):
+    """When the open window closes: by seconds or items, or in a process group by steps."""
+
+    seconds: float = 0.0
+    items: float = math.inf
+    steps: float = 0.0
+
+
 class Timer:
     """Call `add_step` after every step, and `close_window` whenever that returns True.
 
@@ -31,6 +40,8 @@ class Timer:
     windows close by a step count that follows from merged windows alone, so they always agree.
 
     With `when_due`, `add_step` calls that instead of returning True, and returns what it does.
+
+    For a loop in another process, call `add_window` alone, and have the loop follow `due`.
     """
 
     def __init__(
@@ -52,8 +63,10 @@ class Timer:
         self.disturbed = False
         #: It may be raised until the last of them has closed its window.
         self.first_steps = first_steps
+        #: It may be set until the first window has closed.
+        self.merge = merge
+        self.due = Due()
         self._synchronize = synchronize
-        self._merge = merge
         self._when_due = when_due or self._has_its_steps
         self._rule = StoppingRule(limits)
         self._step_times = StepTimes()
@@ -63,7 +76,7 @@ class Timer:
         self._items: float = 0
         self._items_due: float | None = None
         self._step_ends: list[float] = []
-        self._steps_due, self._time_due = 0.0, -math.inf
+        self._time_due = -math.inf
         self._opened = clock()
 
     def add_step(self, items: float) -> bool:
@@ -80,20 +93,27 @@ class Timer:
         self._synchronize()
         ends = self._step_ends
         ends[-1] = now = self.clock()  # the synchronization belongs to the last step
-        past_first, warming_up = self._total_steps >= self.first_steps, self._warming_up
+        opened, self._opened = self._opened, now
         window = Window(
             items=self._items,
-            seconds=now - self._opened,
+            seconds=now - opened,
             steps=len(ends),
             data_wait=self.data_wait,
-            warmup=warming_up or self.disturbed,
+            warmup=self.disturbed,
         )
-        if not self.disturbed:
-            self._step_times.add(self._total_steps, self._opened, ends)
-        self._opened = now
         self._items, self._step_ends, self.data_wait, self.disturbed = 0, [], 0.0, False
-        if self._merge:
-            window = self._merge(window)
+        window = self.add_window(self.merge(window) if self.merge else window, opened, ends)
+        if not self.merge:
+            self._items_due = self.due.items if self.due.items < math.inf else None
+            self._time_due = now + self.due.seconds
+        return window
+
+    def add_window(self, window: Window, opened: float, ends: Sequence[float]) -> Window:
+        """Takes a closed one, with `warmup` set if it was disturbed, and its steps' ends."""
+        past_first, warming_up = self._total_steps >= self.first_steps, self._warming_up
+        if not window.warmup:
+            self._step_times.add(self._total_steps, opened, ends)
+        window.warmup |= warming_up
         self._total_steps += window.steps
         self._total_items += window.items
         append_bounded(self.windows, window)
@@ -176,7 +196,7 @@ class Timer:
         )
 
     def _has_its_steps(self) -> bool:
-        return len(self._step_ends) >= self._steps_due
+        return not self.merge or len(self._step_ends) >= self.due.steps
 
     def _plan_next(self, last: Window) -> None:
         limits = self.limits
@@ -191,12 +211,9 @@ class Timer:
         else:  # a user's own loop may go on
             seconds = items = math.inf
         seconds = min(seconds, limits.sample_duration)
-        if not self._merge:
-            self._items_due = items if items < math.inf else None
-            self._time_due = self._opened + seconds
-            return
-        self._steps_due = last.steps * min(
+        growth = min(
             _MAX_WINDOW_GROWTH,
             seconds / last.seconds if last.seconds else math.inf,
             items / last.items if last.items else math.inf,
         )
+        self.due = Due(seconds, items, last.steps * growth)

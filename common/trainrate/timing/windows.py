@@ -13,6 +13,17 @@ def steady_rate(windows: Sequence[Window]) -> float:
     return sum(window.items for window in steady) / sum(window.seconds for window in steady)
 
 
+def join_ranks(ranks: Sequence[Window]) -> Window:
+    """The same steps on each rank: items are summed, and the slowest rank's time counts."""
+    return Window(
+        items=sum(window.items for window in ranks),
+        seconds=max(window.seconds for window in ranks),
+        steps=ranks[0].steps,
+        data_wait=max(window.data_wait for window in ranks),
+        warmup=any(window.warmup for window in ranks),
+    )
+
+
 def append_bounded(windows: list[Window], window: Window) -> None:
     """Past `MAX_WINDOWS`, adjacent ones are merged into windows of about equal length."""
     windows.append(window)

@@ -67,12 +67,16 @@ class Monitor:
             return Telemetry()
         return self._between(now - _LIVE_INTERVALS * self._interval, now)
 
-    def summarize_into(self, result: Result) -> None:
-        """Over its measured part; over all that was sampled if it has none."""
-        if not (self._host and self.stopped):
+    def summarize_into(self, result: Result, end: float | None = None) -> None:
+        """Over its measured part; over all that was sampled if it has none.
+
+        That part ended at `end` on `time.monotonic`, or else with `stop`.
+        """
+        end = end or self.stopped
+        if not (self._host and end):
             return
-        seconds = result.times.measured or self.stopped - self._started
-        result.telemetry.CopyFrom(self._between(self.stopped - seconds, self.stopped))
+        seconds = result.times.measured or end - self._started
+        result.telemetry.CopyFrom(self._between(end - seconds, end))
         for device in result.telemetry.devices:
             if device.HasField("power_watts") and device.gap_ratio <= _LARGEST_GAP_FOR_ENERGY:
                 device.energy_joules = device.power_watts * seconds

@@ -69,7 +69,7 @@ def run_and_save(
 
     async def call() -> Run:
         async with AsyncExitStack() as stack:
-            stop = stack.enter_context(_stopped_by_signals(hang_up=not target))
+            stop = stack.enter_context(stopped_by_signals(hang_up=not target))
             address, launcher = target, None
             if not target:  # a coordinator on a socket that only this user can reach
                 private = Path(stack.enter_context(scratch_folder()))
@@ -110,7 +110,7 @@ def run_and_save(
 
 
 @contextmanager
-def _stopped_by_signals(*, hang_up: bool) -> Iterator[asyncio.Event]:
+def stopped_by_signals(*, hang_up: bool) -> Iterator[asyncio.Event]:
     """Only Ctrl-C escalates, since shells and schedulers send their signals more than once.
 
     Without `hang_up`, under nohup, and for the saving and printing after this, SIGHUP is ignored.

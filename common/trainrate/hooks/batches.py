@@ -1,0 +1,116 @@
+"""Which of the batches that DataLoaders gave were trained on, and in which step."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .channel import Report
+
+
+@dataclass(eq=False)
+class Loader:
+    """What is known of one DataLoader."""
+
+    #: The last step that it fed.
+    fed_step: int | None = None
+    #: Whether gradients were on when it gave those batches.
+    fed_with_grad: bool = False
+
+
+@dataclass(eq=False)
+class Epoch:
+    """One pass over a DataLoader."""
+
+    loader: Loader
+    iterator: weakref.ref[object]
+    #: How many backward passes there had been when it began.
+    backwards: int
+    #: The sizes of the batches that its sampler has drawn, and its iterator not yet given.
+    drawn: deque[int] = field(default_factory=deque)
+    #: Whether a backward pass came between two of its calls.
+    has_trained: bool = False
+    is_exhausted: bool = False
+
+
+class Fetch(NamedTuple):
+    """One call of a DataLoader: for a batch, for an iterator, or the one that finds its end."""
+
+    epoch: Epoch
+    began: float
+    ended: float
+    #: 0 without a batch, and None if its size is not known.
+    samples: int | None
+    by_shape: bool
+    thread: int
+    with_grad: bool
+    in_eval_mode: bool
+
+
+class Batches:
+    def __init__(self) -> None:
+        #: Since the last step. Any thread may append. A process that never steps forgets.
+        self.fetches: deque[Fetch] = deque(maxlen=2**16)
+        self.backwards = 0
+        #: Whether the last call of `train` or `eval`, on any module, was for evaluation.
+        self.in_eval_mode = False
+        self._steps = self._backwards_at_step = 0
+
+    def end_step(self, report: Report, thread: int) -> bool:
+        """Adds the step's samples and waits to the report. Tells whether it had a batch."""
+        by_epoch: dict[Epoch, list[Fetch]] = {}
+        for _ in range(len(self.fetches)):
+            fetch = self.fetches.popleft()
+            by_epoch.setdefault(fetch.epoch, []).append(fetch)
+        self._steps += 1
+        signs = {
+            epoch: self._signs_of_validation(epoch, given)
+            for epoch, fetches in by_epoch.items()
+            if (given := [fetch for fetch in fetches if fetch.samples != 0])
+        }
+        fewest = min(signs.values(), default=0)
+        had_batch = False
+        for epoch, fetches in by_epoch.items():
+            if signs.get(epoch, fewest if epoch.loader.fed_step else -1) == fewest:
+                had_batch |= self._count(epoch, fetches, report, thread)
+            else:
+                report.validation += fetches[-1].ended - fetches[0].began
+        self.backwards += 1  # a step shows training too, where gradients come from autograd.grad
+        self._backwards_at_step = self.backwards
+        return had_batch
+
+    def _signs_of_validation(self, epoch: Epoch, given: list[Fetch]) -> int:
+        """No sign is proof, so of a step's epochs those with the fewest are its training data."""
+        loader, last = epoch.loader, given[-1]
+        is_dropped = epoch.iterator() is None and (
+            len(given) > 1 or loader.fed_step != self._steps - 1
+        )
+        return (
+            (not last.with_grad)
+            + (last.in_eval_mode and not self.in_eval_mode and loader.fed_step is None)
+            + (not epoch.has_trained and (epoch.is_exhausted or is_dropped))
+        )
+
+    def _count(self, epoch: Epoch, fetches: list[Fetch], report: Report, thread: int) -> bool:
+        loader = epoch.loader
+        if loader.fed_with_grad:  # a script may also evaluate on its training iterator
+            fetches = [fetch for fetch in fetches if fetch.with_grad]
+        report.data_wait += sum(f.ended - f.began for f in fetches if f.thread == thread)
+        given = [fetch for fetch in fetches if fetch.samples != 0]
+        if not given:
+            return False
+        # Accelerate and others fetch one batch ahead, which belongs to the next step.
+        backwards = self.backwards - self._backwards_at_step
+        if len(given) == backwards + 1 > 1 and not epoch.is_exhausted and epoch.iterator():
+            ahead = given.pop()
+            self.fetches.appendleft(ahead._replace(began=ahead.ended))
+        loader.fed_step, loader.fed_with_grad = self._steps, given[-1].with_grad
+        for fetch in given:
+            if fetch.samples is None:
+                report.uncounted = "unknown_size"
+            else:
+                report.samples += fetch.samples
+                report.by_shape |= fetch.by_shape
+        return True

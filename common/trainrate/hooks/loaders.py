@@ -1,0 +1,123 @@
+"""Watches every DataLoader: how long each call takes, and how many samples it gives."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import wraps
+from time import monotonic
+from typing import Any
+
+import torch
+from torch.utils.data import dataloader
+
+from .batches import Epoch, Fetch, Loader
+from .sizes import size_by_shape
+from .steps import Steps
+
+_EPOCH = "_trainrate_epoch"
+_OWN_ITERATORS = (
+    dataloader._SingleProcessDataLoaderIter,
+    dataloader._MultiProcessingDataLoaderIter,
+)
+
+
+class _CountingCollate:
+    """An IterableDataset has no indices to count, and each worker's last batch may be short."""
+
+    def __init__(self, collate: Callable[[Any], Any]) -> None:
+        self._collate = collate
+
+    def __call__(self, samples: list[Any]) -> tuple[int, Any]:
+        return len(samples), self._collate(samples)
+
+
+class _Thread(threading.local):
+    #: A dataset may itself read a DataLoader, whose batches are not the script's.
+    is_fetching = False
+
+
+def watch_loaders(steps: Steps) -> None:
+    base: Any = dataloader._BaseDataLoaderIter
+    init, reset, next_index, next_batch = (
+        base.__init__,
+        base._reset,
+        base._next_index,
+        base.__next__,
+    )
+    make_iterator = dataloader.DataLoader.__iter__
+    loaders: weakref.WeakKeyDictionary[Any, Loader] = weakref.WeakKeyDictionary()
+    thread = _Thread()
+
+    def begin_epoch(iterator: Any, loader: Any) -> None:
+        known = loaders.setdefault(loader, Loader())
+        setattr(iterator, _EPOCH, Epoch(known, weakref.ref(iterator), steps.batches.backwards))
+
+    def record(epoch: Epoch, began: float, samples: int | None, by_shape: bool = False) -> None:
+        batches = steps.batches
+        epoch.has_trained |= batches.backwards > epoch.backwards
+        mode = torch.is_grad_enabled(), batches.in_eval_mode
+        fetch = Fetch(epoch, began, monotonic(), samples, by_shape, threading.get_ident(), *mode)
+        steps.add_fetch(fetch)
+
+    @wraps(init)
+    def __init__(self: Any, loader: Any) -> None:
+        init(self, loader)
+        begin_epoch(self, loader)
+        is_iterable = isinstance(loader.dataset, torch.utils.data.IterableDataset)
+        if is_iterable and self._auto_collation and type(self) in _OWN_ITERATORS:
+            self._collate_fn = _CountingCollate(self._collate_fn)
+
+    @wraps(reset)
+    def _reset(self: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+        reset(self, loader, *args, **kwargs)
+        begin_epoch(self, loader)
+
+    @wraps(next_index)
+    def _next_index(self: Any) -> Any:
+        index = next_index(self)
+        if self._dataset_kind == dataloader._DatasetKind.Map:
+            getattr(self, _EPOCH).drawn.append(_count_indices(index, self._auto_collation))
+        return index
+
+    @wraps(make_iterator)
+    def __iter__(self: Any) -> Any:
+        began = monotonic()
+        with steps.profiler.fetching() if steps.profiler else nullcontext():
+            iterator = make_iterator(self)
+        if not thread.is_fetching and (epoch := getattr(iterator, _EPOCH, None)):
+            record(epoch, began, 0)
+        return iterator
+
+    @wraps(next_batch)
+    def __next__(self: Any) -> Any:
+        began, is_nested, thread.is_fetching = monotonic(), thread.is_fetching, True
+        try:
+            batch = next_batch(self)
+        except StopIteration:
+            if not is_nested:
+                getattr(self, _EPOCH).is_exhausted = True
+                record(getattr(self, _EPOCH), began, 0)
+            raise
+        finally:
+            thread.is_fetching = is_nested
+        epoch = getattr(self, _EPOCH)
+        samples = epoch.drawn.popleft() if epoch.drawn else 0
+        if isinstance(self._collate_fn, _CountingCollate):
+            samples, batch = batch
+        if not is_nested:
+            record(epoch, began, samples or size_by_shape(batch), not samples)
+        return batch
+
+    base.__init__, base._reset, base._next_index = __init__, _reset, _next_index
+    base.__next__ = __next__
+    dataloader.DataLoader.__iter__ = __iter__  # type: ignore[method-assign]
+
+
+def _count_indices(index: Any, is_batched: bool) -> int:
+    """0 if it does not tell. Without batching, a sampler may still give whole batches' indices."""
+    if isinstance(index, list) or getattr(index, "ndim", 0) == 1:
+        return len(index)
+    return len(index) if is_batched and hasattr(index, "__len__") else 0
