@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 import urllib.request
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +40,7 @@ def serve(
     *arguments: str,
     listen: str = "127.0.0.1:0",
     environment: Mapping[str, str] | None = None,
+    prefix: Sequence[str] = (),
 ) -> Iterator[Server]:
     state.mkdir(parents=True, exist_ok=True)
     log = state / f"{time.monotonic_ns()}.log"
@@ -47,7 +48,7 @@ def serve(
     command += [*arguments, "--metrics-listen=127.0.0.1:0"]
     variables = {**os.environ, "TRAINRATE_DATA_ROOT": "/", **(environment or {})}
     with log.open("w") as sink:
-        process = subprocess.Popen(command, stderr=sink, env=variables)
+        process = subprocess.Popen([*prefix, *command], stderr=sink, env=variables)
     try:
         deadline = time.monotonic() + PATIENCE
         while not (ports := re.search(r"on port (\d+), metrics on port (\d+)", log.read_text())):

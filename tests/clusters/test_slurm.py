@@ -108,7 +108,7 @@ def test_a_suite_with_a_job_across_three_nodes_ends_in_verdicts(slurm, login):
     (login.folder / "suite.yaml").write_text(
         f"workloads:\n- {{workload: {REGRESSION}, placement: together}}\n- workload: calibrate\n"
     )
-    flags = ("--suite=suite.yaml", "--retests=0", "--account=lab")
+    flags = ("--suite=suite.yaml", "--retests=0", "--account=lab", "--kibibytes=4096")
     passed = ("--sbatch-options=--comment='a b' --nice=7", "--remote-command", login.recording())
     client = login.start("accept", *ALL, *BRIEFLY, *flags, *passed)
     wait_until(lambda: client.poll() is not None or len(slurm.jobs("--states=running")) == 3)
@@ -119,9 +119,21 @@ def test_a_suite_with_a_job_across_three_nodes_ends_in_verdicts(slurm, login):
         assert word in shown
     run = login.finish(client, 0, 1, 3)
     across = ("regression", ",".join(NODES))
-    assert measured(run) == {across, *(("calibrate", node) for node in NODES)}
+    assert measured(run) == {across, ("fabric", across[1]), *(("calibrate", n) for n in NODES)}
+    fabric = run["results"][-1]["fabric"]
+    assert [nic["node"] for nic in fabric["nics"]] == NODES and not fabric["absent"]
     assert list(verdicts(run)) == NODES and not slurm.jobs("--states=running,pending")
     login.assert_token_is_secret(shown, script, *map(Path.read_text, slurm.state.glob("*.log")))
+
+
+def test_fabric_goes_on_without_a_drained_node_and_measures_nothing_on_a_wrong_name(slurm, login):
+    slurm("scontrol", "update", "NodeName=node-1", "State=DRAIN", "Reason=new fans")
+    flags = ("run", "fabric", "--slurm", "--nodes=node-[1-3]", "--json", "--device=cpu")
+    run = login.finish(login.start(*flags, "--kibibytes=64"), 3)
+    assert verdicts(run) == {"node-1": "inconclusive", "node-2": "pass", "node-3": "pass"}
+    (result,) = login.run(*flags, "--interfaces=lo,rail9", status=1)["results"]
+    assert "has no interface 'rail9'" in result["failure"]["message"]
+    assert not result["fabric"]["rounds"]
 
 
 def test_a_dry_run_shows_jobs_whose_time_fits_the_plan_and_submits_none(slurm, login):

@@ -134,7 +134,8 @@ def test_a_suite_with_a_job_across_three_hosts_ends_in_verdicts(hosts, login):
     flags = ("--suite=suite.yaml", "--retests=0", "--remote-command", login.recording())
     run = login.finish(login.start("accept", *on("gpu-[1-3]"), *BRIEFLY, *flags), 0, 1, 3)
     across = ("regression", ",".join(NODES))
-    assert measured(run) == {across, *(("calibrate", node) for node in NODES)}
+    assert measured(run) == {across, ("fabric", across[1]), *(("calibrate", n) for n in NODES)}
+    assert {nic["interface"] for nic in run["results"][-1]["fabric"]["nics"]} == {"rail1"}
     assert list(verdicts(run)) == NODES
     login.assert_token_is_secret(*map(Path.read_text, hosts.folder.glob("*.log")))
 

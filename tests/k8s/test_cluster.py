@@ -68,8 +68,11 @@ def test_accept_gives_each_node_a_verdict_and_an_action_from_its_own_readings(re
     (order := release.folder / "order.yaml").write_text("kernel: '1.0'\n")
     flags = ("--nodes", POOL, "--expect", order, "--duration", 2, "--retests", 0)
     run = document_of(release.start("accept", "polynomial", *flags), 1)
-    assert outcomes(run) == [PASSED, PASSED]
-    for result, verdict in zip(run["results"], run["verdicts"], strict=True):
+    assert outcomes(run) == [PASSED] * 3
+    *trained, across = run["results"]
+    assert [nic["node"] for nic in across["fabric"]["nics"]] == release.nodes
+    assert across["rate"]["value"] > 0 and not across["fabric"]["absent"]
+    for result, verdict in zip(trained, run["verdicts"], strict=True):
         assert {reading["node"] for reading in result["health"]} == {verdict["node"]}
         assert result["proof"]["replayed_steps"] > 0
         (failed,) = [check for check in verdict["checks"] if check["status"] == "fail"]

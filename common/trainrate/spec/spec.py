@@ -12,7 +12,7 @@ from trainrate.v1.result_pb2 import Device
 
 P = TypeVar("P")
 Kind = Literal["training", "compute_probe", "bandwidth_probe"]
-Placement = Literal["each", "solo", "together", "per_node", "progression"]
+Placement = Literal["each", "solo", "together", "per_node", "progression", "pairs"]
 
 
 @dataclass(frozen=True)

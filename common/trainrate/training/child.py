@@ -1,15 +1,17 @@
 """A job's process, which `fork_server` starts.
 
 It has two sockets to the worker, with a JSON value on each line. The worker sends the job, "start"
-and "stop". The child sends windows, "ready" and "measured" with its result so far, and last of all
-its whole result. On one socket, a command that came too late would break the connection and lose
-the reports still unread.
+and "stop". The child sends windows, "ready", "measured" and "profiling" with its result so far, and
+last of all its whole result. On one socket, a command that came too late would break the connection
+and lose the reports still unread. In a fabric test the worker also sends steps, and gets a reply to
+each.
 
 As a program, it takes the arguments of `main`.
 """
 
 import json
 import os
+import queue
 import resource
 import signal
 import socket
@@ -19,14 +21,16 @@ import traceback
 from dataclasses import replace
 from typing import Any, BinaryIO, NoReturn
 
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToDict, ParseDict
 
 from trainrate.files.roots import confine_reading
 from trainrate.hardware import nccl
 from trainrate.results.failures import explain
+from trainrate.spec.spec import resolve
 from trainrate.spec.workload import load_workload
 from trainrate.training.job import Job
 from trainrate.v1.result_pb2 import Result, Window
+from trainrate.v1.workload_pb2 import FabricStepRequest, FabricStepResponse
 
 
 class SocketLink:
@@ -35,6 +39,7 @@ class SocketLink:
         self._result = result
         self._start = threading.Event()
         self._stop = threading.Event()
+        self._steps: queue.SimpleQueue[FabricStepRequest] = queue.SimpleQueue()
         threading.Thread(target=self._listen, args=(lines,), daemon=True).start()
 
     def report(self, window: Window, progress: float) -> None:
@@ -47,8 +52,17 @@ class SocketLink:
     def announce_measured(self) -> None:
         self._send("measured", result=MessageToDict(self._result))
 
+    def announce_profiling(self) -> None:
+        self._send("profiling", result=MessageToDict(self._result))
+
     def all_measured(self) -> bool:
         return self._stop.is_set()
+
+    def next_step(self) -> FabricStepRequest:
+        return self._steps.get()
+
+    def reply(self, response: FabricStepResponse) -> None:
+        self._send("reply", response=MessageToDict(response))
 
     def send_result(self) -> None:
         self._send("result", result=MessageToDict(self._result))
@@ -58,8 +72,11 @@ class SocketLink:
 
     def _listen(self, lines: BinaryIO) -> None:
         try:
-            for line in lines:
-                (self._start if json.loads(line) == "start" else self._stop).set()
+            for command in map(json.loads, lines):
+                if isinstance(command, dict):
+                    self._steps.put(ParseDict(command, FabricStepRequest()))
+                else:
+                    (self._start if command == "start" else self._stop).set()
         finally:
             # The worker is gone, and nobody else would ever free the device.
             os.killpg(os.getpid(), signal.SIGKILL)
@@ -88,9 +105,14 @@ def main(began: float, commands_fd: int, reports_fd: int, rendezvous_fd: int = -
     link = SocketLink(reports, lines, result)
     workload = load_workload(job.workload)
     try:
-        from trainrate.training.measurement import Measurement
+        if job.in_pairs:  # the coordinator times it, in rounds
+            params = resolve(workload.spec, job.preset, job.params).params
+            workload.import_train()(params, job, link, result)
+        else:
+            from trainrate.training.measurement import Measurement
 
-        Measurement(workload, job, link, result=result, began=began).run(workload.import_train())
+            measurement = Measurement(workload, job, link, result=result, began=began)
+            measurement.run(workload.import_train())
     except Exception as error:
         nccl.print_warnings()
         traceback.print_exc()

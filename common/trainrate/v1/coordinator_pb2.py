@@ -24,53 +24,54 @@ _sym_db = _symbol_database.Default()
 
 from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from trainrate.v1 import event_pb2 as trainrate_dot_v1_dot_event__pb2
+from trainrate.v1 import fabric_pb2 as trainrate_dot_v1_dot_fabric__pb2
 from trainrate.v1 import history_pb2 as trainrate_dot_v1_dot_history__pb2
 from trainrate.v1 import request_pb2 as trainrate_dot_v1_dot_request__pb2
 from trainrate.v1 import result_pb2 as trainrate_dot_v1_dot_result__pb2
 from trainrate.v1 import workload_pb2 as trainrate_dot_v1_dot_workload__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etrainrate/v1/coordinator.proto\x12\x0ctrainrate.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x18trainrate/v1/event.proto\x1a\x1atrainrate/v1/history.proto\x1a\x1atrainrate/v1/request.proto\x1a\x19trainrate/v1/result.proto\x1a\x1btrainrate/v1/workload.proto\"\x16\n\x14ListWorkloadsRequest\"W\n\x15ListWorkloadsResponse\x12)\n\tworkloads\x18\x01 \x03(\x0b\x32\x16.trainrate.v1.Workload\x12\x13\n\x0bunreachable\x18\x02 \x03(\t\"\xe2\x03\n\x1c\x43oordinatorServiceRunRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x11\n\tworkloads\x18\x02 \x03(\t\x12\r\n\x05suite\x18\x03 \x01(\t\x12)\n\x0c\x63ustom_suite\x18\x04 \x01(\x0b\x32\x13.trainrate.v1.Suite\x12\x0e\n\x06preset\x18\x05 \x01(\t\x12\'\n\x06params\x18\x06 \x01(\x0b\x32\x17.google.protobuf.Struct\x12&\n\x07options\x18\x07 \x01(\x0b\x32\x15.trainrate.v1.Options\x12\x0f\n\x07\x64\x65vices\x18\x08 \x03(\t\x12\r\n\x05nodes\x18\t \x03(\t\x12\x13\n\x06repeat\x18\n \x01(\rH\x00\x88\x01\x01\x12\x11\n\tplacement\x18\x0b \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x0c \x01(\x08\x12\"\n\x04keep\x18\r \x03(\x0b\x32\x14.trainrate.v1.Result\x12\x14\n\x07retests\x18\x0e \x01(\rH\x01\x88\x01\x01\x12(\n\x08\x62\x61seline\x18\x0f \x01(\x0b\x32\x16.trainrate.v1.Baseline\x12,\n\nacceptance\x18\x10 \x01(\x0b\x32\x18.trainrate.v1.AcceptanceB\t\n\x07_repeatB\n\n\x08_retests\"i\n\x08\x42\x61seline\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12%\n\x07results\x18\x02 \x03(\x0b\x32\x14.trainrate.v1.Result\x12\x17\n\nfail_below\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_fail_below\"d\n\x1d\x43oordinatorServiceRunResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.trainrate.v1.Event\x12\x1f\n\x04plan\x18\x02 \x01(\x0b\x32\x11.trainrate.v1.Run\"s\n\x1f\x43oordinatorServiceStatusRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x14\n\x0cwith_windows\x18\x02 \x01(\x08\x12\x19\n\x0c\x66irst_result\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x0f\n\r_first_result\"\x97\x01\n CoordinatorServiceStatusResponse\x12\x1e\n\x03run\x18\x01 \x01(\x0b\x32\x11.trainrate.v1.Run\x12(\n\x08progress\x18\x02 \x03(\x0b\x32\x16.trainrate.v1.Progress\x12\x13\n\x0bnext_result\x18\x03 \x01(\r\x12\x14\n\x0chas_baseline\x18\x04 \x01(\x08\"0\n\x1e\x43oordinatorServiceWatchRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"E\n\x1f\x43oordinatorServiceWatchResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.trainrate.v1.Event\"1\n\x1f\x43oordinatorServiceCancelRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"I\n CoordinatorServiceCancelResponse\x12%\n\x03run\x18\x01 \x01(\x0b\x32\x18.trainrate.v1.RunSummary\"P\n\x0fListRunsRequest\x12\r\n\x05limit\x18\x01 \x01(\r\x12\x15\n\rbefore_run_id\x18\x02 \x01(\t\x12\x17\n\x0fwith_unfinished\x18\x03 \x01(\x08\"V\n\x10ListRunsResponse\x12&\n\x04runs\x18\x01 \x03(\x0b\x32\x18.trainrate.v1.RunSummary\x12\x1a\n\x12next_before_run_id\x18\x02 \x01(\t\"$\n\x11\x44\x65leteRunsRequest\x12\x0f\n\x07run_ids\x18\x01 \x03(\t\"\x14\n\x12\x44\x65leteRunsResponse\"G\n\x0eHistoryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0c\x61\x66ter_run_id\x18\x02 \x01(\t\x12\x11\n\tlast_node\x18\x03 \x01(\t\"q\n\x0fHistoryResponse\x12%\n\x04runs\x18\x01 \x03(\x0b\x32\x17.trainrate.v1.RunDigest\x12\x0b\n\x03gpu\x18\x02 \x01(\t\x12*\n\x04next\x18\x03 \x01(\x0b\x32\x1c.trainrate.v1.HistoryRequest2\xee\x05\n\x12\x43oordinatorService\x12X\n\rListWorkloads\x12\".trainrate.v1.ListWorkloadsRequest\x1a#.trainrate.v1.ListWorkloadsResponse\x12`\n\x03Run\x12*.trainrate.v1.CoordinatorServiceRunRequest\x1a+.trainrate.v1.CoordinatorServiceRunResponse0\x01\x12g\n\x06Status\x12-.trainrate.v1.CoordinatorServiceStatusRequest\x1a..trainrate.v1.CoordinatorServiceStatusResponse\x12\x66\n\x05Watch\x12,.trainrate.v1.CoordinatorServiceWatchRequest\x1a-.trainrate.v1.CoordinatorServiceWatchResponse0\x01\x12g\n\x06\x43\x61ncel\x12-.trainrate.v1.CoordinatorServiceCancelRequest\x1a..trainrate.v1.CoordinatorServiceCancelResponse\x12I\n\x08ListRuns\x12\x1d.trainrate.v1.ListRunsRequest\x1a\x1e.trainrate.v1.ListRunsResponse\x12O\n\nDeleteRuns\x12\x1f.trainrate.v1.DeleteRunsRequest\x1a .trainrate.v1.DeleteRunsResponse\x12\x46\n\x07History\x12\x1c.trainrate.v1.HistoryRequest\x1a\x1d.trainrate.v1.HistoryResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etrainrate/v1/coordinator.proto\x12\x0ctrainrate.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x18trainrate/v1/event.proto\x1a\x19trainrate/v1/fabric.proto\x1a\x1atrainrate/v1/history.proto\x1a\x1atrainrate/v1/request.proto\x1a\x19trainrate/v1/result.proto\x1a\x1btrainrate/v1/workload.proto\"\x16\n\x14ListWorkloadsRequest\"W\n\x15ListWorkloadsResponse\x12)\n\tworkloads\x18\x01 \x03(\x0b\x32\x16.trainrate.v1.Workload\x12\x13\n\x0bunreachable\x18\x02 \x03(\t\"\x8a\x04\n\x1c\x43oordinatorServiceRunRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x11\n\tworkloads\x18\x02 \x03(\t\x12\r\n\x05suite\x18\x03 \x01(\t\x12)\n\x0c\x63ustom_suite\x18\x04 \x01(\x0b\x32\x13.trainrate.v1.Suite\x12\x0e\n\x06preset\x18\x05 \x01(\t\x12\'\n\x06params\x18\x06 \x01(\x0b\x32\x17.google.protobuf.Struct\x12&\n\x07options\x18\x07 \x01(\x0b\x32\x15.trainrate.v1.Options\x12\x0f\n\x07\x64\x65vices\x18\x08 \x03(\t\x12\r\n\x05nodes\x18\t \x03(\t\x12\x13\n\x06repeat\x18\n \x01(\rH\x00\x88\x01\x01\x12\x11\n\tplacement\x18\x0b \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x0c \x01(\x08\x12\"\n\x04keep\x18\r \x03(\x0b\x32\x14.trainrate.v1.Result\x12\x14\n\x07retests\x18\x0e \x01(\rH\x01\x88\x01\x01\x12(\n\x08\x62\x61seline\x18\x0f \x01(\x0b\x32\x16.trainrate.v1.Baseline\x12,\n\nacceptance\x18\x10 \x01(\x0b\x32\x18.trainrate.v1.Acceptance\x12&\n\x08topology\x18\x11 \x03(\x0b\x32\x14.trainrate.v1.SwitchB\t\n\x07_repeatB\n\n\x08_retests\"i\n\x08\x42\x61seline\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12%\n\x07results\x18\x02 \x03(\x0b\x32\x14.trainrate.v1.Result\x12\x17\n\nfail_below\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_fail_below\"d\n\x1d\x43oordinatorServiceRunResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.trainrate.v1.Event\x12\x1f\n\x04plan\x18\x02 \x01(\x0b\x32\x11.trainrate.v1.Run\"s\n\x1f\x43oordinatorServiceStatusRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x14\n\x0cwith_windows\x18\x02 \x01(\x08\x12\x19\n\x0c\x66irst_result\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x0f\n\r_first_result\"\x97\x01\n CoordinatorServiceStatusResponse\x12\x1e\n\x03run\x18\x01 \x01(\x0b\x32\x11.trainrate.v1.Run\x12(\n\x08progress\x18\x02 \x03(\x0b\x32\x16.trainrate.v1.Progress\x12\x13\n\x0bnext_result\x18\x03 \x01(\r\x12\x14\n\x0chas_baseline\x18\x04 \x01(\x08\"0\n\x1e\x43oordinatorServiceWatchRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"E\n\x1f\x43oordinatorServiceWatchResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.trainrate.v1.Event\"1\n\x1f\x43oordinatorServiceCancelRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"I\n CoordinatorServiceCancelResponse\x12%\n\x03run\x18\x01 \x01(\x0b\x32\x18.trainrate.v1.RunSummary\"P\n\x0fListRunsRequest\x12\r\n\x05limit\x18\x01 \x01(\r\x12\x15\n\rbefore_run_id\x18\x02 \x01(\t\x12\x17\n\x0fwith_unfinished\x18\x03 \x01(\x08\"V\n\x10ListRunsResponse\x12&\n\x04runs\x18\x01 \x03(\x0b\x32\x18.trainrate.v1.RunSummary\x12\x1a\n\x12next_before_run_id\x18\x02 \x01(\t\"$\n\x11\x44\x65leteRunsRequest\x12\x0f\n\x07run_ids\x18\x01 \x03(\t\"\x14\n\x12\x44\x65leteRunsResponse\"G\n\x0eHistoryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0c\x61\x66ter_run_id\x18\x02 \x01(\t\x12\x11\n\tlast_node\x18\x03 \x01(\t\"q\n\x0fHistoryResponse\x12%\n\x04runs\x18\x01 \x03(\x0b\x32\x17.trainrate.v1.RunDigest\x12\x0b\n\x03gpu\x18\x02 \x01(\t\x12*\n\x04next\x18\x03 \x01(\x0b\x32\x1c.trainrate.v1.HistoryRequest2\xee\x05\n\x12\x43oordinatorService\x12X\n\rListWorkloads\x12\".trainrate.v1.ListWorkloadsRequest\x1a#.trainrate.v1.ListWorkloadsResponse\x12`\n\x03Run\x12*.trainrate.v1.CoordinatorServiceRunRequest\x1a+.trainrate.v1.CoordinatorServiceRunResponse0\x01\x12g\n\x06Status\x12-.trainrate.v1.CoordinatorServiceStatusRequest\x1a..trainrate.v1.CoordinatorServiceStatusResponse\x12\x66\n\x05Watch\x12,.trainrate.v1.CoordinatorServiceWatchRequest\x1a-.trainrate.v1.CoordinatorServiceWatchResponse0\x01\x12g\n\x06\x43\x61ncel\x12-.trainrate.v1.CoordinatorServiceCancelRequest\x1a..trainrate.v1.CoordinatorServiceCancelResponse\x12I\n\x08ListRuns\x12\x1d.trainrate.v1.ListRunsRequest\x1a\x1e.trainrate.v1.ListRunsResponse\x12O\n\nDeleteRuns\x12\x1f.trainrate.v1.DeleteRunsRequest\x1a .trainrate.v1.DeleteRunsResponse\x12\x46\n\x07History\x12\x1c.trainrate.v1.HistoryRequest\x1a\x1d.trainrate.v1.HistoryResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'trainrate.v1.coordinator_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_LISTWORKLOADSREQUEST']._serialized_start=216
-  _globals['_LISTWORKLOADSREQUEST']._serialized_end=238
-  _globals['_LISTWORKLOADSRESPONSE']._serialized_start=240
-  _globals['_LISTWORKLOADSRESPONSE']._serialized_end=327
-  _globals['_COORDINATORSERVICERUNREQUEST']._serialized_start=330
-  _globals['_COORDINATORSERVICERUNREQUEST']._serialized_end=812
-  _globals['_BASELINE']._serialized_start=814
-  _globals['_BASELINE']._serialized_end=919
-  _globals['_COORDINATORSERVICERUNRESPONSE']._serialized_start=921
-  _globals['_COORDINATORSERVICERUNRESPONSE']._serialized_end=1021
-  _globals['_COORDINATORSERVICESTATUSREQUEST']._serialized_start=1023
-  _globals['_COORDINATORSERVICESTATUSREQUEST']._serialized_end=1138
-  _globals['_COORDINATORSERVICESTATUSRESPONSE']._serialized_start=1141
-  _globals['_COORDINATORSERVICESTATUSRESPONSE']._serialized_end=1292
-  _globals['_COORDINATORSERVICEWATCHREQUEST']._serialized_start=1294
-  _globals['_COORDINATORSERVICEWATCHREQUEST']._serialized_end=1342
-  _globals['_COORDINATORSERVICEWATCHRESPONSE']._serialized_start=1344
-  _globals['_COORDINATORSERVICEWATCHRESPONSE']._serialized_end=1413
-  _globals['_COORDINATORSERVICECANCELREQUEST']._serialized_start=1415
-  _globals['_COORDINATORSERVICECANCELREQUEST']._serialized_end=1464
-  _globals['_COORDINATORSERVICECANCELRESPONSE']._serialized_start=1466
-  _globals['_COORDINATORSERVICECANCELRESPONSE']._serialized_end=1539
-  _globals['_LISTRUNSREQUEST']._serialized_start=1541
-  _globals['_LISTRUNSREQUEST']._serialized_end=1621
-  _globals['_LISTRUNSRESPONSE']._serialized_start=1623
-  _globals['_LISTRUNSRESPONSE']._serialized_end=1709
-  _globals['_DELETERUNSREQUEST']._serialized_start=1711
-  _globals['_DELETERUNSREQUEST']._serialized_end=1747
-  _globals['_DELETERUNSRESPONSE']._serialized_start=1749
-  _globals['_DELETERUNSRESPONSE']._serialized_end=1769
-  _globals['_HISTORYREQUEST']._serialized_start=1771
-  _globals['_HISTORYREQUEST']._serialized_end=1842
-  _globals['_HISTORYRESPONSE']._serialized_start=1844
-  _globals['_HISTORYRESPONSE']._serialized_end=1957
-  _globals['_COORDINATORSERVICE']._serialized_start=1960
-  _globals['_COORDINATORSERVICE']._serialized_end=2710
+  _globals['_LISTWORKLOADSREQUEST']._serialized_start=243
+  _globals['_LISTWORKLOADSREQUEST']._serialized_end=265
+  _globals['_LISTWORKLOADSRESPONSE']._serialized_start=267
+  _globals['_LISTWORKLOADSRESPONSE']._serialized_end=354
+  _globals['_COORDINATORSERVICERUNREQUEST']._serialized_start=357
+  _globals['_COORDINATORSERVICERUNREQUEST']._serialized_end=879
+  _globals['_BASELINE']._serialized_start=881
+  _globals['_BASELINE']._serialized_end=986
+  _globals['_COORDINATORSERVICERUNRESPONSE']._serialized_start=988
+  _globals['_COORDINATORSERVICERUNRESPONSE']._serialized_end=1088
+  _globals['_COORDINATORSERVICESTATUSREQUEST']._serialized_start=1090
+  _globals['_COORDINATORSERVICESTATUSREQUEST']._serialized_end=1205
+  _globals['_COORDINATORSERVICESTATUSRESPONSE']._serialized_start=1208
+  _globals['_COORDINATORSERVICESTATUSRESPONSE']._serialized_end=1359
+  _globals['_COORDINATORSERVICEWATCHREQUEST']._serialized_start=1361
+  _globals['_COORDINATORSERVICEWATCHREQUEST']._serialized_end=1409
+  _globals['_COORDINATORSERVICEWATCHRESPONSE']._serialized_start=1411
+  _globals['_COORDINATORSERVICEWATCHRESPONSE']._serialized_end=1480
+  _globals['_COORDINATORSERVICECANCELREQUEST']._serialized_start=1482
+  _globals['_COORDINATORSERVICECANCELREQUEST']._serialized_end=1531
+  _globals['_COORDINATORSERVICECANCELRESPONSE']._serialized_start=1533
+  _globals['_COORDINATORSERVICECANCELRESPONSE']._serialized_end=1606
+  _globals['_LISTRUNSREQUEST']._serialized_start=1608
+  _globals['_LISTRUNSREQUEST']._serialized_end=1688
+  _globals['_LISTRUNSRESPONSE']._serialized_start=1690
+  _globals['_LISTRUNSRESPONSE']._serialized_end=1776
+  _globals['_DELETERUNSREQUEST']._serialized_start=1778
+  _globals['_DELETERUNSREQUEST']._serialized_end=1814
+  _globals['_DELETERUNSRESPONSE']._serialized_start=1816
+  _globals['_DELETERUNSRESPONSE']._serialized_end=1836
+  _globals['_HISTORYREQUEST']._serialized_start=1838
+  _globals['_HISTORYREQUEST']._serialized_end=1909
+  _globals['_HISTORYRESPONSE']._serialized_start=1911
+  _globals['_HISTORYRESPONSE']._serialized_end=2024
+  _globals['_COORDINATORSERVICE']._serialized_start=2027
+  _globals['_COORDINATORSERVICE']._serialized_end=2777
 # @@protoc_insertion_point(module_scope)

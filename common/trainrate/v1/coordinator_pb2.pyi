@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf.internal import containers as _containers
 from trainrate.v1 import event_pb2 as _event_pb2
+from trainrate.v1 import fabric_pb2 as _fabric_pb2
 from trainrate.v1 import history_pb2 as _history_pb2
 from trainrate.v1 import request_pb2 as _request_pb2
 from trainrate.v1 import result_pb2 as _result_pb2
@@ -95,6 +96,7 @@ class CoordinatorServiceRunRequest(_message.Message):
     RETESTS_FIELD_NUMBER: _builtins.int
     BASELINE_FIELD_NUMBER: _builtins.int
     ACCEPTANCE_FIELD_NUMBER: _builtins.int
+    TOPOLOGY_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """An idempotency key: any text. Repeating it gives the same run instead of a new one."""
     suite: _builtins.str
@@ -147,6 +149,10 @@ class CoordinatorServiceRunRequest(_message.Message):
     def acceptance(self) -> _request_pb2.Acceptance:
         """Makes it an acceptance test, even if empty. The default suite is then `acceptance`."""
 
+    @_builtins.property
+    def topology(self) -> _containers.RepeatedCompositeFieldContainer[_fabric_pb2.Switch]:
+        """For `fabric`: the leaf switches, in place of the file that the parameter `topology` names."""
+
     def __init__(
         self,
         *,
@@ -166,10 +172,11 @@ class CoordinatorServiceRunRequest(_message.Message):
         retests: _builtins.int | None = ...,
         baseline: Global___Baseline | None = ...,
         acceptance: _request_pb2.Acceptance | None = ...,
+        topology: _abc.Iterable[_fabric_pb2.Switch] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_repeat", b"_repeat", "_retests", b"_retests", "acceptance", b"acceptance", "baseline", b"baseline", "custom_suite", b"custom_suite", "options", b"options", "params", b"params", "repeat", b"repeat", "retests", b"retests"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_repeat", b"_repeat", "_retests", b"_retests", "acceptance", b"acceptance", "baseline", b"baseline", "custom_suite", b"custom_suite", "devices", b"devices", "dry_run", b"dry_run", "keep", b"keep", "nodes", b"nodes", "options", b"options", "params", b"params", "placement", b"placement", "preset", b"preset", "repeat", b"repeat", "request_id", b"request_id", "retests", b"retests", "suite", b"suite", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_repeat", b"_repeat", "_retests", b"_retests", "acceptance", b"acceptance", "baseline", b"baseline", "custom_suite", b"custom_suite", "devices", b"devices", "dry_run", b"dry_run", "keep", b"keep", "nodes", b"nodes", "options", b"options", "params", b"params", "placement", b"placement", "preset", b"preset", "repeat", b"repeat", "request_id", b"request_id", "retests", b"retests", "suite", b"suite", "topology", b"topology", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__repeat: _TypeAlias = _typing.Literal["repeat"]  # noqa: Y015
     _WhichOneofArgType__repeat: _TypeAlias = _typing.Literal["_repeat", b"_repeat"]  # noqa: Y015

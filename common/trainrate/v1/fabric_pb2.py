@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19trainrate/v1/fabric.proto\x12\x0ctrainrate.v1\"\x9b\x02\n\x06\x46\x61\x62ric\x12\x1f\n\x04nics\x18\x01 \x03(\x0b\x32\x11.trainrate.v1.Nic\x12#\n\x06rounds\x18\x02 \x03(\x0b\x32\x13.trainrate.v1.Round\x12\x11\n\tbandwidth\x18\x03 \x01(\x01\x12%\n\x07uplinks\x18\x04 \x03(\x0b\x32\x14.trainrate.v1.Uplink\x12*\n\nslow_links\x18\x05 \x03(\x0b\x32\x16.trainrate.v1.SlowLink\x12,\n\x08untested\x18\x06 \x03(\x0b\x32\x1a.trainrate.v1.UntestedLink\x12\r\n\x05\x62ytes\x18\x07 \x01(\x01\x12(\n\x06\x61\x62sent\x18\x08 \x03(\x0b\x32\x18.trainrate.v1.AbsentNode\"\xac\x01\n\x03Nic\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x11\n\tinterface\x18\x02 \x01(\t\x12\x0c\n\x04rail\x18\x03 \x01(\r\x12\x0e\n\x06switch\x18\x04 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x05 \x01(\t\x12\x0e\n\x06status\x18\x06 \x01(\t\x12\x16\n\tbandwidth\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07latency\x18\x08 \x01(\x01H\x01\x88\x01\x01\x42\x0c\n\n_bandwidthB\n\n\x08_latency\"<\n\x05Round\x12!\n\x05pairs\x18\x01 \x03(\x0b\x32\x12.trainrate.v1.Pair\x12\x10\n\x08saturate\x18\x02 \x01(\x08\"X\n\x04Pair\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\x0e\n\x06second\x18\x02 \x01(\r\x12\x11\n\tbandwidth\x18\x03 \x01(\x01\x12\x0f\n\x07latency\x18\x04 \x01(\x01\x12\r\n\x05\x65rror\x18\x05 \x01(\t\"]\n\x06Uplink\x12\x0e\n\x06switch\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\x12\x0e\n\x06status\x18\x03 \x01(\t\x12\x16\n\tbandwidth\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x0c\n\n_bandwidth\"\x83\x01\n\x08SlowLink\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x11\n\tinterface\x18\x02 \x01(\t\x12\x0e\n\x06switch\x18\x03 \x01(\t\x12\x10\n\x08slowdown\x18\x04 \x01(\x01\x12\r\n\x05nodes\x18\x05 \x03(\t\x12\x14\n\x0c\x61lternatives\x18\x06 \x03(\t\x12\x0f\n\x07message\x18\x07 \x01(\t\".\n\x0cUntestedLink\x12\r\n\x05nodes\x18\x01 \x03(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\":\n\nAbsentNode\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\r\n\x05\x63\x61use\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"9\n\x06Switch\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\x12\x12\n\ninterfaces\x18\x03 \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19trainrate/v1/fabric.proto\x12\x0ctrainrate.v1\"\xae\x02\n\x06\x46\x61\x62ric\x12\x1f\n\x04nics\x18\x01 \x03(\x0b\x32\x11.trainrate.v1.Nic\x12#\n\x06rounds\x18\x02 \x03(\x0b\x32\x13.trainrate.v1.Round\x12\x11\n\tbandwidth\x18\x03 \x01(\x01\x12%\n\x07uplinks\x18\x04 \x03(\x0b\x32\x14.trainrate.v1.Uplink\x12*\n\nslow_links\x18\x05 \x03(\x0b\x32\x16.trainrate.v1.SlowLink\x12,\n\x08untested\x18\x06 \x03(\x0b\x32\x1a.trainrate.v1.UntestedLink\x12\r\n\x05\x62ytes\x18\x07 \x01(\x01\x12(\n\x06\x61\x62sent\x18\x08 \x03(\x0b\x32\x18.trainrate.v1.AbsentNode\x12\x11\n\ttolerance\x18\t \x01(\x01\"\xac\x01\n\x03Nic\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x11\n\tinterface\x18\x02 \x01(\t\x12\x0c\n\x04rail\x18\x03 \x01(\r\x12\x0e\n\x06switch\x18\x04 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x05 \x01(\t\x12\x0e\n\x06status\x18\x06 \x01(\t\x12\x16\n\tbandwidth\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07latency\x18\x08 \x01(\x01H\x01\x88\x01\x01\x42\x0c\n\n_bandwidthB\n\n\x08_latency\"<\n\x05Round\x12!\n\x05pairs\x18\x01 \x03(\x0b\x32\x12.trainrate.v1.Pair\x12\x10\n\x08saturate\x18\x02 \x01(\x08\"X\n\x04Pair\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\x0e\n\x06second\x18\x02 \x01(\r\x12\x11\n\tbandwidth\x18\x03 \x01(\x01\x12\x0f\n\x07latency\x18\x04 \x01(\x01\x12\r\n\x05\x65rror\x18\x05 \x01(\t\"]\n\x06Uplink\x12\x0e\n\x06switch\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\x12\x0e\n\x06status\x18\x03 \x01(\t\x12\x16\n\tbandwidth\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x0c\n\n_bandwidth\"\x83\x01\n\x08SlowLink\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x11\n\tinterface\x18\x02 \x01(\t\x12\x0e\n\x06switch\x18\x03 \x01(\t\x12\x10\n\x08slowdown\x18\x04 \x01(\x01\x12\r\n\x05nodes\x18\x05 \x03(\t\x12\x14\n\x0c\x61lternatives\x18\x06 \x03(\t\x12\x0f\n\x07message\x18\x07 \x01(\t\".\n\x0cUntestedLink\x12\r\n\x05nodes\x18\x01 \x03(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"P\n\nAbsentNode\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\r\n\x05\x63\x61use\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x14\n\x0cinconclusive\x18\x04 \x01(\x08\"9\n\x06Switch\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\x12\x12\n\ninterfaces\x18\x03 \x03(\t\"\x18\n\x08ListNics\x12\x0c\n\x04peer\x18\x01 \x01(\t\"N\n\x0c\x43onnectPairs\x12-\n\x0b\x63onnections\x18\x01 \x03(\x0b\x32\x18.trainrate.v1.Connection\x12\x0f\n\x07timeout\x18\x02 \x01(\x01\"I\n\nConnection\x12\x0c\n\x04rail\x18\x01 \x01(\r\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\x12\n\nrendezvous\x18\x03 \x01(\t\x12\x0b\n\x03key\x18\x04 \x01(\t\"Q\n\x0cMeasurePairs\x12\r\n\x05\x62ytes\x18\x01 \x01(\x01\x12\x0f\n\x07seconds\x18\x02 \x01(\x01\x12\x10\n\x08saturate\x18\x03 \x01(\x08\x12\x0f\n\x07timeout\x18\x04 \x01(\x01\"\x0b\n\tEndRounds\"}\n\tNicReport\x12\x0c\n\x04rail\x18\x01 \x01(\r\x12\x11\n\tinterface\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x0c\n\x04port\x18\x04 \x01(\r\x12\x11\n\tbandwidth\x18\x05 \x01(\x01\x12\x0f\n\x07latency\x18\x06 \x01(\x01\x12\r\n\x05\x65rror\x18\x07 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,21 +32,33 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'trainrate.v1.fabric_pb2', _
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_FABRIC']._serialized_start=44
-  _globals['_FABRIC']._serialized_end=327
-  _globals['_NIC']._serialized_start=330
-  _globals['_NIC']._serialized_end=502
-  _globals['_ROUND']._serialized_start=504
-  _globals['_ROUND']._serialized_end=564
-  _globals['_PAIR']._serialized_start=566
-  _globals['_PAIR']._serialized_end=654
-  _globals['_UPLINK']._serialized_start=656
-  _globals['_UPLINK']._serialized_end=749
-  _globals['_SLOWLINK']._serialized_start=752
-  _globals['_SLOWLINK']._serialized_end=883
-  _globals['_UNTESTEDLINK']._serialized_start=885
-  _globals['_UNTESTEDLINK']._serialized_end=931
-  _globals['_ABSENTNODE']._serialized_start=933
-  _globals['_ABSENTNODE']._serialized_end=991
-  _globals['_SWITCH']._serialized_start=993
-  _globals['_SWITCH']._serialized_end=1050
+  _globals['_FABRIC']._serialized_end=346
+  _globals['_NIC']._serialized_start=349
+  _globals['_NIC']._serialized_end=521
+  _globals['_ROUND']._serialized_start=523
+  _globals['_ROUND']._serialized_end=583
+  _globals['_PAIR']._serialized_start=585
+  _globals['_PAIR']._serialized_end=673
+  _globals['_UPLINK']._serialized_start=675
+  _globals['_UPLINK']._serialized_end=768
+  _globals['_SLOWLINK']._serialized_start=771
+  _globals['_SLOWLINK']._serialized_end=902
+  _globals['_UNTESTEDLINK']._serialized_start=904
+  _globals['_UNTESTEDLINK']._serialized_end=950
+  _globals['_ABSENTNODE']._serialized_start=952
+  _globals['_ABSENTNODE']._serialized_end=1032
+  _globals['_SWITCH']._serialized_start=1034
+  _globals['_SWITCH']._serialized_end=1091
+  _globals['_LISTNICS']._serialized_start=1093
+  _globals['_LISTNICS']._serialized_end=1117
+  _globals['_CONNECTPAIRS']._serialized_start=1119
+  _globals['_CONNECTPAIRS']._serialized_end=1197
+  _globals['_CONNECTION']._serialized_start=1199
+  _globals['_CONNECTION']._serialized_end=1272
+  _globals['_MEASUREPAIRS']._serialized_start=1274
+  _globals['_MEASUREPAIRS']._serialized_end=1355
+  _globals['_ENDROUNDS']._serialized_start=1357
+  _globals['_ENDROUNDS']._serialized_end=1368
+  _globals['_NICREPORT']._serialized_start=1370
+  _globals['_NICREPORT']._serialized_end=1495
 # @@protoc_insertion_point(module_scope)

@@ -34,10 +34,13 @@ class Fabric(_message.Message):
     UNTESTED_FIELD_NUMBER: _builtins.int
     BYTES_FIELD_NUMBER: _builtins.int
     ABSENT_FIELD_NUMBER: _builtins.int
+    TOLERANCE_FIELD_NUMBER: _builtins.int
     bandwidth: _builtins.float
     """The bandwidth of a pair of healthy NICs, on the median rail."""
     bytes: _builtins.float
     """The size of each transfer."""
+    tolerance: _builtins.float
+    """The least loss that counts as slow, as a fraction. Noise widens it."""
     @_builtins.property
     def nics(self) -> _containers.RepeatedCompositeFieldContainer[Global___Nic]:
         """Every NIC that took part. A `Pair` names two by their index here."""
@@ -73,10 +76,11 @@ class Fabric(_message.Message):
         untested: _abc.Iterable[Global___UntestedLink] | None = ...,
         bytes: _builtins.float = ...,
         absent: _abc.Iterable[Global___AbsentNode] | None = ...,
+        tolerance: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "bandwidth", b"bandwidth", "bytes", b"bytes", "nics", b"nics", "rounds", b"rounds", "slow_links", b"slow_links", "untested", b"untested", "uplinks", b"uplinks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "bandwidth", b"bandwidth", "bytes", b"bytes", "nics", b"nics", "rounds", b"rounds", "slow_links", b"slow_links", "tolerance", b"tolerance", "untested", b"untested", "uplinks", b"uplinks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -332,11 +336,14 @@ class AbsentNode(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    INCONCLUSIVE_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """Its name."""
     cause: _builtins.str
     """As in `Failure`."""
     message: _builtins.str
+    """As in `Failure`."""
+    inconclusive: _builtins.bool
     """As in `Failure`."""
     def __init__(
         self,
@@ -344,10 +351,11 @@ class AbsentNode(_message.Message):
         node: _builtins.str = ...,
         cause: _builtins.str = ...,
         message: _builtins.str = ...,
+        inconclusive: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "message", b"message", "node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "inconclusive", b"inconclusive", "message", b"message", "node", b"node"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -386,3 +394,184 @@ class Switch(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Switch: _TypeAlias = Switch  # noqa: Y015
+
+@_typing.final
+class ListNics(_message.Message):
+    """Asks a node for its NICs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PEER_FIELD_NUMBER: _builtins.int
+    peer: _builtins.str
+    """Another node's host. Without `interfaces` or RDMA, the NIC is the one that leads there."""
+    def __init__(
+        self,
+        *,
+        peer: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["peer", b"peer"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListNics: _TypeAlias = ListNics  # noqa: Y015
+
+@_typing.final
+class ConnectPairs(_message.Message):
+    """Ends the pairs that a node is in, and forms these."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONNECTIONS_FIELD_NUMBER: _builtins.int
+    TIMEOUT_FIELD_NUMBER: _builtins.int
+    timeout: _builtins.float
+    """Give up a pair after this long."""
+    @_builtins.property
+    def connections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Connection]:
+        """At most one for each rail."""
+
+    def __init__(
+        self,
+        *,
+        connections: _abc.Iterable[Global___Connection] | None = ...,
+        timeout: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connections", b"connections", "timeout", b"timeout"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConnectPairs: _TypeAlias = ConnectPairs  # noqa: Y015
+
+@_typing.final
+class Connection(_message.Message):
+    """One end of a pair."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RAIL_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    RENDEZVOUS_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    rail: _builtins.int
+    """Names the node's NIC."""
+    rank: _builtins.int
+    """0 or 1."""
+    rendezvous: _builtins.str
+    """HOST:PORT of rank 0's `TCPStore`."""
+    key: _builtins.str
+    """The same at both ends, and never used again."""
+    def __init__(
+        self,
+        *,
+        rail: _builtins.int = ...,
+        rank: _builtins.int = ...,
+        rendezvous: _builtins.str = ...,
+        key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "rail", b"rail", "rank", b"rank", "rendezvous", b"rendezvous"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Connection: _TypeAlias = Connection  # noqa: Y015
+
+@_typing.final
+class MeasurePairs(_message.Message):
+    """Measures all of a node's pairs at once."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BYTES_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    SATURATE_FIELD_NUMBER: _builtins.int
+    TIMEOUT_FIELD_NUMBER: _builtins.int
+    bytes: _builtins.float
+    """The size of each transfer."""
+    seconds: _builtins.float
+    """No transfer starts after this long."""
+    saturate: _builtins.bool
+    """As in `Round`."""
+    timeout: _builtins.float
+    """Give up a pair if one transfer takes this long."""
+    def __init__(
+        self,
+        *,
+        bytes: _builtins.float = ...,
+        seconds: _builtins.float = ...,
+        saturate: _builtins.bool = ...,
+        timeout: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "saturate", b"saturate", "seconds", b"seconds", "timeout", b"timeout"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MeasurePairs: _TypeAlias = MeasurePairs  # noqa: Y015
+
+@_typing.final
+class EndRounds(_message.Message):
+    """Ends a node's part of the test."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EndRounds: _TypeAlias = EndRounds  # noqa: Y015
+
+@_typing.final
+class NicReport(_message.Message):
+    """What one NIC has to say after a step."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RAIL_FIELD_NUMBER: _builtins.int
+    INTERFACE_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    BANDWIDTH_FIELD_NUMBER: _builtins.int
+    LATENCY_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    rail: _builtins.int
+    """Names the NIC."""
+    interface: _builtins.str
+    """After `ListNics`: as in `Nic`."""
+    device: _builtins.str
+    """Likewise."""
+    port: _builtins.int
+    """After `ListNics`: the port of its `TCPStore`."""
+    bandwidth: _builtins.float
+    """After `MeasurePairs`: as in `Pair`."""
+    latency: _builtins.float
+    """Likewise."""
+    error: _builtins.str
+    """Why it could not connect or finish."""
+    def __init__(
+        self,
+        *,
+        rail: _builtins.int = ...,
+        interface: _builtins.str = ...,
+        device: _builtins.str = ...,
+        port: _builtins.int = ...,
+        bandwidth: _builtins.float = ...,
+        latency: _builtins.float = ...,
+        error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "device", b"device", "error", b"error", "interface", b"interface", "latency", b"latency", "port", b"port", "rail", b"rail"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NicReport: _TypeAlias = NicReport  # noqa: Y015

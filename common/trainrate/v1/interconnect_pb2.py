@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftrainrate/v1/interconnect.proto\x12\x0ctrainrate.v1\"\x0e\n\x0cInterconnectb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftrainrate/v1/interconnect.proto\x12\x0ctrainrate.v1\"j\n\x0cInterconnect\x12-\n\x0b\x63ollectives\x18\x01 \x03(\x0b\x32\x18.trainrate.v1.Collective\x12+\n\x0bpeer_copies\x18\x02 \x03(\x0b\x32\x16.trainrate.v1.PeerCopy\"l\n\nCollective\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x62ytes\x18\x02 \x01(\x01\x12\x0f\n\x07seconds\x18\x03 \x01(\x01\x12\r\n\x05\x61lgbw\x18\x04 \x01(\x01\x12\r\n\x05\x62usbw\x18\x05 \x01(\x01\x12\x12\n\niterations\x18\x06 \x01(\r\"y\n\x08PeerCopy\x12\x0e\n\x06source\x18\x01 \x01(\r\x12\x0e\n\x06target\x18\x02 \x01(\r\x12\x11\n\tbandwidth\x18\x03 \x01(\x01\x12\x14\n\x0cmeasurements\x18\x04 \x01(\r\x12$\n\x04path\x18\x05 \x01(\x0b\x32\x16.trainrate.v1.PeerPath\"P\n\x08PeerPath\x12\x13\n\x0bpeer_access\x18\x01 \x01(\x08\x12\x0f\n\x07nvlinks\x18\x02 \x01(\r\x12\x10\n\x08nvswitch\x18\x03 \x01(\x08\x12\x0c\n\x04pcie\x18\x04 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,5 +32,11 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'trainrate.v1.interconnect_p
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_INTERCONNECT']._serialized_start=49
-  _globals['_INTERCONNECT']._serialized_end=63
+  _globals['_INTERCONNECT']._serialized_end=155
+  _globals['_COLLECTIVE']._serialized_start=157
+  _globals['_COLLECTIVE']._serialized_end=265
+  _globals['_PEERCOPY']._serialized_start=267
+  _globals['_PEERCOPY']._serialized_end=388
+  _globals['_PEERPATH']._serialized_start=390
+  _globals['_PEERPATH']._serialized_end=470
 # @@protoc_insertion_point(module_scope)

@@ -13,10 +13,10 @@ import builtins as _builtins
 import sys
 import typing as _typing
 
-if sys.version_info >= (3, 10):
-    from typing import TypeAlias as _TypeAlias
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    from typing_extensions import TypeAlias as _TypeAlias
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -266,8 +266,11 @@ class Acceptance(_message.Message):
 
     EXPECT_FIELD_NUMBER: _builtins.int
     BURN_IN_FIELD_NUMBER: _builtins.int
+    FABRIC_FIELD_NUMBER: _builtins.int
     burn_in: _builtins.float
     """End with a burn-in of this length on all devices at once: half training, and half matmul."""
+    fabric: _builtins.bool
+    """Whether `fabric` is added where there are several nodes. Default true."""
     @_builtins.property
     def expect(self) -> Global___Expectation:
         """What was ordered."""
@@ -277,14 +280,20 @@ class Acceptance(_message.Message):
         *,
         expect: Global___Expectation | None = ...,
         burn_in: _builtins.float | None = ...,
+        fabric: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_burn_in", b"_burn_in", "burn_in", b"burn_in", "expect", b"expect"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_burn_in", b"_burn_in", "_fabric", b"_fabric", "burn_in", b"burn_in", "expect", b"expect", "fabric", b"fabric"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burn_in", b"_burn_in", "burn_in", b"burn_in", "expect", b"expect"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burn_in", b"_burn_in", "_fabric", b"_fabric", "burn_in", b"burn_in", "expect", b"expect", "fabric", b"fabric"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__burn_in: _TypeAlias = _typing.Literal["burn_in"]  # noqa: Y015
     _WhichOneofArgType__burn_in: _TypeAlias = _typing.Literal["_burn_in", b"_burn_in"]  # noqa: Y015
+    _WhichOneofReturnType__fabric: _TypeAlias = _typing.Literal["fabric"]  # noqa: Y015
+    _WhichOneofArgType__fabric: _TypeAlias = _typing.Literal["_fabric", b"_fabric"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__burn_in) -> _WhichOneofReturnType__burn_in | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__fabric) -> _WhichOneofReturnType__fabric | None: ...
 
 Global___Acceptance: _TypeAlias = Acceptance  # noqa: Y015
 
@@ -414,6 +423,10 @@ class SuiteEntry(_message.Message):
     GPU_PARAMS_FIELD_NUMBER: _builtins.int
     MIN_DEVICES_FIELD_NUMBER: _builtins.int
     MIN_NODES_FIELD_NUMBER: _builtins.int
+    DEVICE_MULTIPLE_FIELD_NUMBER: _builtins.int
+    NEEDS_PRECISION_FIELD_NUMBER: _builtins.int
+    SIZES_FIELD_NUMBER: _builtins.int
+    CPU_PARAMS_FIELD_NUMBER: _builtins.int
     workload: _builtins.str
     """The workload, or one of its 2020 names."""
     name: _builtins.str
@@ -433,7 +446,11 @@ class SuiteEntry(_message.Message):
     min_devices: _builtins.int
     """Leave the entry out, with a notice, where the world size would be smaller."""
     min_nodes: _builtins.int
-    """Likewise, where its job would have fewer nodes."""
+    """Likewise, where the run has fewer nodes."""
+    device_multiple: _builtins.int
+    """Likewise, where the world size would not be a multiple of this, as tensor parallelism needs."""
+    needs_precision: _builtins.str
+    """Likewise, where a device lacks this precision: `bf16` or `fp8`."""
     @_builtins.property
     def params(self) -> _struct_pb2.Struct:
         """Changes to the preset, as plain JSON."""
@@ -445,6 +462,16 @@ class SuiteEntry(_message.Message):
     @_builtins.property
     def gpu_params(self) -> _struct_pb2.Struct:
         """Changes to `gpu_preset`, so only on an accelerator and with no `preset`. `params` wins."""
+
+    @_builtins.property
+    def sizes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Size]:
+        """Further changes to `gpu_params`, the largest first. The first that fits the accelerators is
+        taken, and where none does the entry is left out, with a notice.
+        """
+
+    @_builtins.property
+    def cpu_params(self) -> _struct_pb2.Struct:
+        """Changes to `tiny`, so only on a CPU and with no `preset`. `params` wins."""
 
     def __init__(
         self,
@@ -460,13 +487,49 @@ class SuiteEntry(_message.Message):
         gpu_params: _struct_pb2.Struct | None = ...,
         min_devices: _builtins.int = ...,
         min_nodes: _builtins.int = ...,
+        device_multiple: _builtins.int = ...,
+        needs_precision: _builtins.str = ...,
+        sizes: _abc.Iterable[Global___Size] | None = ...,
+        cpu_params: _struct_pb2.Struct | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "gpu_params", b"gpu_params", "options", b"options", "params", b"params", "weight", b"weight"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "cpu_params", b"cpu_params", "gpu_params", b"gpu_params", "options", b"options", "params", b"params", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "gpu_params", b"gpu_params", "gpu_preset", b"gpu_preset", "min_devices", b"min_devices", "min_nodes", b"min_nodes", "name", b"name", "options", b"options", "params", b"params", "placement", b"placement", "preset", b"preset", "weight", b"weight", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "cpu_params", b"cpu_params", "device_multiple", b"device_multiple", "gpu_params", b"gpu_params", "gpu_preset", b"gpu_preset", "min_devices", b"min_devices", "min_nodes", b"min_nodes", "name", b"name", "needs_precision", b"needs_precision", "options", b"options", "params", b"params", "placement", b"placement", "preset", b"preset", "sizes", b"sizes", "weight", b"weight", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
     _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__weight) -> _WhichOneofReturnType__weight | None: ...
 
 Global___SuiteEntry: _TypeAlias = SuiteEntry  # noqa: Y015
+
+@_typing.final
+class Size(_message.Message):
+    """One size of a suite's entry, and the accelerators that it needs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MIN_MEMORY_GIB_FIELD_NUMBER: _builtins.int
+    MIN_DEVICES_FIELD_NUMBER: _builtins.int
+    PARAMS_FIELD_NUMBER: _builtins.int
+    min_memory_gib: _builtins.int
+    """Each device's memory, in GiB."""
+    min_devices: _builtins.int
+    """The world size."""
+    @_builtins.property
+    def params(self) -> _struct_pb2.Struct:
+        """As in `SuiteEntry.gpu_params`, over which these win."""
+
+    def __init__(
+        self,
+        *,
+        min_memory_gib: _builtins.int = ...,
+        min_devices: _builtins.int = ...,
+        params: _struct_pb2.Struct | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["params", b"params"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["min_devices", b"min_devices", "min_memory_gib", b"min_memory_gib", "params", b"params"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Size: _TypeAlias = Size  # noqa: Y015

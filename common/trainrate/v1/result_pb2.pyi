@@ -661,6 +661,9 @@ class Efficiency(_message.Message):
     PEAK_FLOPS_FIELD_NUMBER: _builtins.int
     PEAK_SOURCE_FIELD_NUMBER: _builtins.int
     PEAK_RATIO_FIELD_NUMBER: _builtins.int
+    MODEL_FLOPS_PER_ITEM_FIELD_NUMBER: _builtins.int
+    MFU_FIELD_NUMBER: _builtins.int
+    HFU_FIELD_NUMBER: _builtins.int
     joules_per_item: _builtins.float
     """The accelerators' energy for each item."""
     flops_per_item: _builtins.float
@@ -670,9 +673,15 @@ class Efficiency(_message.Message):
     peak_source: _builtins.str
     """`datasheet`, or `measured` by a compute probe, such as `matmul`, in the same run."""
     peak_ratio: _builtins.float
-    """Model FLOPs utilization (MFU): the rate times `flops_per_item`, over `peak_flops`. With
-    activation checkpointing the recomputation counts, so it is hardware FLOPs utilization (HFU).
+    """The earlier name of `hfu`, which equals `mfu` unless activations are recomputed."""
+    model_flops_per_item: _builtins.float
+    """`flops_per_item` without what activation checkpointing recomputes. Of a mixture of experts,
+    both count only the experts that a token is routed to.
     """
+    mfu: _builtins.float
+    """Model FLOPs utilization: the rate times `model_flops_per_item`, over `peak_flops`."""
+    hfu: _builtins.float
+    """Hardware FLOPs utilization: the rate times `flops_per_item`, over `peak_flops`."""
     def __init__(
         self,
         *,
@@ -681,15 +690,24 @@ class Efficiency(_message.Message):
         peak_flops: _builtins.float | None = ...,
         peak_source: _builtins.str = ...,
         peak_ratio: _builtins.float | None = ...,
+        model_flops_per_item: _builtins.float | None = ...,
+        mfu: _builtins.float | None = ...,
+        hfu: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_flops_per_item", b"_flops_per_item", "_joules_per_item", b"_joules_per_item", "_peak_flops", b"_peak_flops", "_peak_ratio", b"_peak_ratio", "flops_per_item", b"flops_per_item", "joules_per_item", b"joules_per_item", "peak_flops", b"peak_flops", "peak_ratio", b"peak_ratio"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_flops_per_item", b"_flops_per_item", "_hfu", b"_hfu", "_joules_per_item", b"_joules_per_item", "_mfu", b"_mfu", "_model_flops_per_item", b"_model_flops_per_item", "_peak_flops", b"_peak_flops", "_peak_ratio", b"_peak_ratio", "flops_per_item", b"flops_per_item", "hfu", b"hfu", "joules_per_item", b"joules_per_item", "mfu", b"mfu", "model_flops_per_item", b"model_flops_per_item", "peak_flops", b"peak_flops", "peak_ratio", b"peak_ratio"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_flops_per_item", b"_flops_per_item", "_joules_per_item", b"_joules_per_item", "_peak_flops", b"_peak_flops", "_peak_ratio", b"_peak_ratio", "flops_per_item", b"flops_per_item", "joules_per_item", b"joules_per_item", "peak_flops", b"peak_flops", "peak_ratio", b"peak_ratio", "peak_source", b"peak_source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_flops_per_item", b"_flops_per_item", "_hfu", b"_hfu", "_joules_per_item", b"_joules_per_item", "_mfu", b"_mfu", "_model_flops_per_item", b"_model_flops_per_item", "_peak_flops", b"_peak_flops", "_peak_ratio", b"_peak_ratio", "flops_per_item", b"flops_per_item", "hfu", b"hfu", "joules_per_item", b"joules_per_item", "mfu", b"mfu", "model_flops_per_item", b"model_flops_per_item", "peak_flops", b"peak_flops", "peak_ratio", b"peak_ratio", "peak_source", b"peak_source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__flops_per_item: _TypeAlias = _typing.Literal["flops_per_item"]  # noqa: Y015
     _WhichOneofArgType__flops_per_item: _TypeAlias = _typing.Literal["_flops_per_item", b"_flops_per_item"]  # noqa: Y015
+    _WhichOneofReturnType__hfu: _TypeAlias = _typing.Literal["hfu"]  # noqa: Y015
+    _WhichOneofArgType__hfu: _TypeAlias = _typing.Literal["_hfu", b"_hfu"]  # noqa: Y015
     _WhichOneofReturnType__joules_per_item: _TypeAlias = _typing.Literal["joules_per_item"]  # noqa: Y015
     _WhichOneofArgType__joules_per_item: _TypeAlias = _typing.Literal["_joules_per_item", b"_joules_per_item"]  # noqa: Y015
+    _WhichOneofReturnType__mfu: _TypeAlias = _typing.Literal["mfu"]  # noqa: Y015
+    _WhichOneofArgType__mfu: _TypeAlias = _typing.Literal["_mfu", b"_mfu"]  # noqa: Y015
+    _WhichOneofReturnType__model_flops_per_item: _TypeAlias = _typing.Literal["model_flops_per_item"]  # noqa: Y015
+    _WhichOneofArgType__model_flops_per_item: _TypeAlias = _typing.Literal["_model_flops_per_item", b"_model_flops_per_item"]  # noqa: Y015
     _WhichOneofReturnType__peak_flops: _TypeAlias = _typing.Literal["peak_flops"]  # noqa: Y015
     _WhichOneofArgType__peak_flops: _TypeAlias = _typing.Literal["_peak_flops", b"_peak_flops"]  # noqa: Y015
     _WhichOneofReturnType__peak_ratio: _TypeAlias = _typing.Literal["peak_ratio"]  # noqa: Y015
@@ -697,7 +715,13 @@ class Efficiency(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__flops_per_item) -> _WhichOneofReturnType__flops_per_item | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__hfu) -> _WhichOneofReturnType__hfu | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__joules_per_item) -> _WhichOneofReturnType__joules_per_item | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mfu) -> _WhichOneofReturnType__mfu | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__model_flops_per_item) -> _WhichOneofReturnType__model_flops_per_item | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__peak_flops) -> _WhichOneofReturnType__peak_flops | None: ...
     @_typing.overload
@@ -973,6 +997,7 @@ class Device(_message.Message):
     PCI_ADDRESS_FIELD_NUMBER: _builtins.int
     CORES_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
+    ARCHITECTURE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`cuda:0`, `xpu:0`, `mps`, `cpu` or `cpu:0`."""
     model: _builtins.str
@@ -985,6 +1010,8 @@ class Device(_message.Message):
     """Such as `0000:3b:00.0`."""
     node: _builtins.str
     """The node that it is in."""
+    architecture: _builtins.str
+    """Of NVIDIA's and AMD's GPUs, such as `sm_90` or `gfx942`."""
     @_builtins.property
     def cores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Its process's CPU affinity."""
@@ -999,12 +1026,15 @@ class Device(_message.Message):
         pci_address: _builtins.str = ...,
         cores: _abc.Iterable[_builtins.int] | None = ...,
         node: _builtins.str = ...,
+        architecture: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_architecture", b"_architecture", "architecture", b"architecture"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cores", b"cores", "memory_bytes", b"memory_bytes", "model", b"model", "name", b"name", "node", b"node", "pci_address", b"pci_address", "uuid", b"uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_architecture", b"_architecture", "architecture", b"architecture", "cores", b"cores", "memory_bytes", b"memory_bytes", "model", b"model", "name", b"name", "node", b"node", "pci_address", b"pci_address", "uuid", b"uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__architecture: _TypeAlias = _typing.Literal["architecture"]  # noqa: Y015
+    _WhichOneofArgType__architecture: _TypeAlias = _typing.Literal["_architecture", b"_architecture"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__architecture) -> _WhichOneofReturnType__architecture | None: ...
 
 Global___Device: _TypeAlias = Device  # noqa: Y015
 
@@ -1043,6 +1073,7 @@ class Software(_message.Message):
     PLATFORM_FIELD_NUMBER: _builtins.int
     THREADS_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    PREFIX_FIELD_NUMBER: _builtins.int
     trainrate: _builtins.str
     """This package's version."""
     driver: _builtins.str
@@ -1059,6 +1090,8 @@ class Software(_message.Message):
     """The operating system and kernel."""
     threads: _builtins.int
     """torch's intra-op threads."""
+    prefix: _builtins.str
+    """The folder of the Python environment (`sys.prefix`)."""
     @_builtins.property
     def environment(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Environment variables that are known to change speed, with secrets masked."""
@@ -1075,10 +1108,11 @@ class Software(_message.Message):
         platform: _builtins.str = ...,
         threads: _builtins.int = ...,
         environment: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        prefix: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cuda", b"cuda", "driver", b"driver", "environment", b"environment", "platform", b"platform", "python", b"python", "rocm", b"rocm", "threads", b"threads", "torch", b"torch", "trainrate", b"trainrate"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cuda", b"cuda", "driver", b"driver", "environment", b"environment", "platform", b"platform", "prefix", b"prefix", "python", b"python", "rocm", b"rocm", "threads", b"threads", "torch", b"torch", "trainrate", b"trainrate"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -24,11 +24,12 @@ _sym_db = _symbol_database.Default()
 
 from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from trainrate.v1 import event_pb2 as trainrate_dot_v1_dot_event__pb2
+from trainrate.v1 import fabric_pb2 as trainrate_dot_v1_dot_fabric__pb2
 from trainrate.v1 import request_pb2 as trainrate_dot_v1_dot_request__pb2
 from trainrate.v1 import result_pb2 as trainrate_dot_v1_dot_result__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btrainrate/v1/workload.proto\x12\x0ctrainrate.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x18trainrate/v1/event.proto\x1a\x1atrainrate/v1/request.proto\x1a\x19trainrate/v1/result.proto\"\xbe\x02\n\x08Workload\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x0c\n\x04unit\x18\x03 \x01(\t\x12\x10\n\x08revision\x18\x04 \x01(\r\x12#\n\x06params\x18\x05 \x03(\x0b\x32\x13.trainrate.v1.Param\x12\x34\n\x07presets\x18\x06 \x03(\x0b\x32#.trainrate.v1.Workload.PresetsEntry\x12\x0c\n\x04\x64\x61ta\x18\x07 \x01(\t\x12\x0f\n\x07quality\x18\x08 \x01(\t\x12\x11\n\tplacement\x18\t \x01(\t\x12\x0c\n\x04kind\x18\n \x01(\t\x12\x0f\n\x07\x66ormats\x18\x0b \x03(\t\x1aG\n\x0cPresetsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct:\x02\x38\x01\"\xbe\x01\n\x05Param\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0c\n\x04help\x18\x03 \x01(\t\x12\'\n\x07\x64\x65\x66\x61ult\x18\x04 \x01(\x0b\x32\x16.google.protobuf.Value\x12\x10\n\x03min\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x03max\x18\x06 \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07\x63hoices\x18\x07 \x03(\t\x12\x0f\n\x07harness\x18\x08 \x01(\x08\x12\x0c\n\x04when\x18\t \x01(\tB\x06\n\x04_minB\x06\n\x04_max\"q\n\x0f\x44\x65scribeRequest\x12\x14\n\x0clist_devices\x18\x01 \x01(\x08\x12\x36\n\x05\x63heck\x18\x02 \x01(\x0b\x32\'.trainrate.v1.WorkloadServiceRunRequest\x12\x10\n\x08workload\x18\x03 \x01(\t\"\xcd\x01\n\x10\x44\x65scribeResponse\x12(\n\x08workload\x18\x01 \x01(\x0b\x32\x16.trainrate.v1.Workload\x12\x0c\n\x04node\x18\x02 \x01(\t\x12%\n\x07\x64\x65vices\x18\x03 \x03(\x0b\x32\x14.trainrate.v1.Device\x12%\n\x07planned\x18\x04 \x03(\x0b\x32\x14.trainrate.v1.Result\x12\x0f\n\x07notices\x18\x05 \x03(\t\x12\x11\n\tworkloads\x18\x06 \x03(\t\x12\x0f\n\x07version\x18\x07 \x01(\t\"\xa7\x02\n\x19WorkloadServiceRunRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0e\n\x06preset\x18\x02 \x01(\t\x12\'\n\x06params\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12&\n\x07options\x18\x04 \x01(\x0b\x32\x15.trainrate.v1.Options\x12\x0f\n\x07\x64\x65vices\x18\x05 \x03(\t\x12\x10\n\x08\x63pu_sets\x18\x06 \x01(\r\x12\x0c\n\x04node\x18\x07 \x01(\t\x12 \n\x04team\x18\x08 \x01(\x0b\x32\x12.trainrate.v1.Team\x12\x19\n\x11progress_interval\x18\t \x01(\x01\x12\x15\n\rlease_seconds\x18\n \x01(\x01\x12\x10\n\x08workload\x18\x0b \x01(\t\"<\n\x04Team\x12\x0c\n\x04size\x18\x01 \x01(\r\x12\x12\n\nfirst_rank\x18\x02 \x01(\r\x12\x12\n\nrendezvous\x18\x03 \x01(\t\"Y\n\x1aWorkloadServiceRunResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.trainrate.v1.Event\x12\x17\n\x0frendezvous_port\x18\x02 \x01(\r\".\n\x1cWorkloadServiceStatusRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"i\n\x1dWorkloadServiceStatusResponse\x12\x1e\n\x03run\x18\x01 \x01(\x0b\x32\x11.trainrate.v1.Run\x12(\n\x08progress\x18\x02 \x03(\x0b\x32\x16.trainrate.v1.Progress\"_\n\x1bWorkloadServiceWatchRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x19\n\x11progress_interval\x18\x02 \x01(\x01\x12\x15\n\rlease_seconds\x18\x03 \x01(\x01\"B\n\x1cWorkloadServiceWatchResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.trainrate.v1.Event\".\n\x1cWorkloadServiceCancelRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"F\n\x1dWorkloadServiceCancelResponse\x12%\n\x03run\x18\x01 \x01(\x0b\x32\x18.trainrate.v1.RunSummary2\xe0\x03\n\x0fWorkloadService\x12I\n\x08\x44\x65scribe\x12\x1d.trainrate.v1.DescribeRequest\x1a\x1e.trainrate.v1.DescribeResponse\x12Z\n\x03Run\x12\'.trainrate.v1.WorkloadServiceRunRequest\x1a(.trainrate.v1.WorkloadServiceRunResponse0\x01\x12\x61\n\x06Status\x12*.trainrate.v1.WorkloadServiceStatusRequest\x1a+.trainrate.v1.WorkloadServiceStatusResponse\x12`\n\x05Watch\x12).trainrate.v1.WorkloadServiceWatchRequest\x1a*.trainrate.v1.WorkloadServiceWatchResponse0\x01\x12\x61\n\x06\x43\x61ncel\x12*.trainrate.v1.WorkloadServiceCancelRequest\x1a+.trainrate.v1.WorkloadServiceCancelResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btrainrate/v1/workload.proto\x12\x0ctrainrate.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x18trainrate/v1/event.proto\x1a\x19trainrate/v1/fabric.proto\x1a\x1atrainrate/v1/request.proto\x1a\x19trainrate/v1/result.proto\"\xbe\x02\n\x08Workload\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x0c\n\x04unit\x18\x03 \x01(\t\x12\x10\n\x08revision\x18\x04 \x01(\r\x12#\n\x06params\x18\x05 \x03(\x0b\x32\x13.trainrate.v1.Param\x12\x34\n\x07presets\x18\x06 \x03(\x0b\x32#.trainrate.v1.Workload.PresetsEntry\x12\x0c\n\x04\x64\x61ta\x18\x07 \x01(\t\x12\x0f\n\x07quality\x18\x08 \x01(\t\x12\x11\n\tplacement\x18\t \x01(\t\x12\x0c\n\x04kind\x18\n \x01(\t\x12\x0f\n\x07\x66ormats\x18\x0b \x03(\t\x1aG\n\x0cPresetsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct:\x02\x38\x01\"\xbe\x01\n\x05Param\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0c\n\x04help\x18\x03 \x01(\t\x12\'\n\x07\x64\x65\x66\x61ult\x18\x04 \x01(\x0b\x32\x16.google.protobuf.Value\x12\x10\n\x03min\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x03max\x18\x06 \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07\x63hoices\x18\x07 \x03(\t\x12\x0f\n\x07harness\x18\x08 \x01(\x08\x12\x0c\n\x04when\x18\t \x01(\tB\x06\n\x04_minB\x06\n\x04_max\"q\n\x0f\x44\x65scribeRequest\x12\x14\n\x0clist_devices\x18\x01 \x01(\x08\x12\x36\n\x05\x63heck\x18\x02 \x01(\x0b\x32\'.trainrate.v1.WorkloadServiceRunRequest\x12\x10\n\x08workload\x18\x03 \x01(\t\"\xcd\x01\n\x10\x44\x65scribeResponse\x12(\n\x08workload\x18\x01 \x01(\x0b\x32\x16.trainrate.v1.Workload\x12\x0c\n\x04node\x18\x02 \x01(\t\x12%\n\x07\x64\x65vices\x18\x03 \x03(\x0b\x32\x14.trainrate.v1.Device\x12%\n\x07planned\x18\x04 \x03(\x0b\x32\x14.trainrate.v1.Result\x12\x0f\n\x07notices\x18\x05 \x03(\t\x12\x11\n\tworkloads\x18\x06 \x03(\t\x12\x0f\n\x07version\x18\x07 \x01(\t\"\xb9\x02\n\x19WorkloadServiceRunRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0e\n\x06preset\x18\x02 \x01(\t\x12\'\n\x06params\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12&\n\x07options\x18\x04 \x01(\x0b\x32\x15.trainrate.v1.Options\x12\x0f\n\x07\x64\x65vices\x18\x05 \x03(\t\x12\x10\n\x08\x63pu_sets\x18\x06 \x01(\r\x12\x0c\n\x04node\x18\x07 \x01(\t\x12 \n\x04team\x18\x08 \x01(\x0b\x32\x12.trainrate.v1.Team\x12\x19\n\x11progress_interval\x18\t \x01(\x01\x12\x15\n\rlease_seconds\x18\n \x01(\x01\x12\x10\n\x08workload\x18\x0b \x01(\t\x12\x10\n\x08in_pairs\x18\x0c \x01(\x08\"<\n\x04Team\x12\x0c\n\x04size\x18\x01 \x01(\r\x12\x12\n\nfirst_rank\x18\x02 \x01(\r\x12\x12\n\nrendezvous\x18\x03 \x01(\t\"Y\n\x1aWorkloadServiceRunResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.trainrate.v1.Event\x12\x17\n\x0frendezvous_port\x18\x02 \x01(\r\".\n\x1cWorkloadServiceStatusRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"i\n\x1dWorkloadServiceStatusResponse\x12\x1e\n\x03run\x18\x01 \x01(\x0b\x32\x11.trainrate.v1.Run\x12(\n\x08progress\x18\x02 \x03(\x0b\x32\x16.trainrate.v1.Progress\"_\n\x1bWorkloadServiceWatchRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x19\n\x11progress_interval\x18\x02 \x01(\x01\x12\x15\n\rlease_seconds\x18\x03 \x01(\x01\"B\n\x1cWorkloadServiceWatchResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.trainrate.v1.Event\".\n\x1cWorkloadServiceCancelRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\xde\x01\n\x11\x46\x61\x62ricStepRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12+\n\tlist_nics\x18\x02 \x01(\x0b\x32\x16.trainrate.v1.ListNicsH\x00\x12-\n\x07\x63onnect\x18\x03 \x01(\x0b\x32\x1a.trainrate.v1.ConnectPairsH\x00\x12-\n\x07measure\x18\x04 \x01(\x0b\x32\x1a.trainrate.v1.MeasurePairsH\x00\x12&\n\x03\x65nd\x18\x05 \x01(\x0b\x32\x17.trainrate.v1.EndRoundsH\x00\x42\x06\n\x04step\";\n\x12\x46\x61\x62ricStepResponse\x12%\n\x04nics\x18\x01 \x03(\x0b\x32\x17.trainrate.v1.NicReport\"F\n\x1dWorkloadServiceCancelResponse\x12%\n\x03run\x18\x01 \x01(\x0b\x32\x18.trainrate.v1.RunSummary2\xb1\x04\n\x0fWorkloadService\x12I\n\x08\x44\x65scribe\x12\x1d.trainrate.v1.DescribeRequest\x1a\x1e.trainrate.v1.DescribeResponse\x12Z\n\x03Run\x12\'.trainrate.v1.WorkloadServiceRunRequest\x1a(.trainrate.v1.WorkloadServiceRunResponse0\x01\x12\x61\n\x06Status\x12*.trainrate.v1.WorkloadServiceStatusRequest\x1a+.trainrate.v1.WorkloadServiceStatusResponse\x12`\n\x05Watch\x12).trainrate.v1.WorkloadServiceWatchRequest\x1a*.trainrate.v1.WorkloadServiceWatchResponse0\x01\x12\x61\n\x06\x43\x61ncel\x12*.trainrate.v1.WorkloadServiceCancelRequest\x1a+.trainrate.v1.WorkloadServiceCancelResponse\x12O\n\nFabricStep\x12\x1f.trainrate.v1.FabricStepRequest\x1a .trainrate.v1.FabricStepResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,34 +38,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_WORKLOAD_PRESETSENTRY']._loaded_options = None
   _globals['_WORKLOAD_PRESETSENTRY']._serialized_options = b'8\001'
-  _globals['_WORKLOAD']._serialized_start=157
-  _globals['_WORKLOAD']._serialized_end=475
-  _globals['_WORKLOAD_PRESETSENTRY']._serialized_start=404
-  _globals['_WORKLOAD_PRESETSENTRY']._serialized_end=475
-  _globals['_PARAM']._serialized_start=478
-  _globals['_PARAM']._serialized_end=668
-  _globals['_DESCRIBEREQUEST']._serialized_start=670
-  _globals['_DESCRIBEREQUEST']._serialized_end=783
-  _globals['_DESCRIBERESPONSE']._serialized_start=786
-  _globals['_DESCRIBERESPONSE']._serialized_end=991
-  _globals['_WORKLOADSERVICERUNREQUEST']._serialized_start=994
-  _globals['_WORKLOADSERVICERUNREQUEST']._serialized_end=1289
-  _globals['_TEAM']._serialized_start=1291
-  _globals['_TEAM']._serialized_end=1351
-  _globals['_WORKLOADSERVICERUNRESPONSE']._serialized_start=1353
-  _globals['_WORKLOADSERVICERUNRESPONSE']._serialized_end=1442
-  _globals['_WORKLOADSERVICESTATUSREQUEST']._serialized_start=1444
-  _globals['_WORKLOADSERVICESTATUSREQUEST']._serialized_end=1490
-  _globals['_WORKLOADSERVICESTATUSRESPONSE']._serialized_start=1492
-  _globals['_WORKLOADSERVICESTATUSRESPONSE']._serialized_end=1597
-  _globals['_WORKLOADSERVICEWATCHREQUEST']._serialized_start=1599
-  _globals['_WORKLOADSERVICEWATCHREQUEST']._serialized_end=1694
-  _globals['_WORKLOADSERVICEWATCHRESPONSE']._serialized_start=1696
-  _globals['_WORKLOADSERVICEWATCHRESPONSE']._serialized_end=1762
-  _globals['_WORKLOADSERVICECANCELREQUEST']._serialized_start=1764
-  _globals['_WORKLOADSERVICECANCELREQUEST']._serialized_end=1810
-  _globals['_WORKLOADSERVICECANCELRESPONSE']._serialized_start=1812
-  _globals['_WORKLOADSERVICECANCELRESPONSE']._serialized_end=1882
-  _globals['_WORKLOADSERVICE']._serialized_start=1885
-  _globals['_WORKLOADSERVICE']._serialized_end=2365
+  _globals['_WORKLOAD']._serialized_start=184
+  _globals['_WORKLOAD']._serialized_end=502
+  _globals['_WORKLOAD_PRESETSENTRY']._serialized_start=431
+  _globals['_WORKLOAD_PRESETSENTRY']._serialized_end=502
+  _globals['_PARAM']._serialized_start=505
+  _globals['_PARAM']._serialized_end=695
+  _globals['_DESCRIBEREQUEST']._serialized_start=697
+  _globals['_DESCRIBEREQUEST']._serialized_end=810
+  _globals['_DESCRIBERESPONSE']._serialized_start=813
+  _globals['_DESCRIBERESPONSE']._serialized_end=1018
+  _globals['_WORKLOADSERVICERUNREQUEST']._serialized_start=1021
+  _globals['_WORKLOADSERVICERUNREQUEST']._serialized_end=1334
+  _globals['_TEAM']._serialized_start=1336
+  _globals['_TEAM']._serialized_end=1396
+  _globals['_WORKLOADSERVICERUNRESPONSE']._serialized_start=1398
+  _globals['_WORKLOADSERVICERUNRESPONSE']._serialized_end=1487
+  _globals['_WORKLOADSERVICESTATUSREQUEST']._serialized_start=1489
+  _globals['_WORKLOADSERVICESTATUSREQUEST']._serialized_end=1535
+  _globals['_WORKLOADSERVICESTATUSRESPONSE']._serialized_start=1537
+  _globals['_WORKLOADSERVICESTATUSRESPONSE']._serialized_end=1642
+  _globals['_WORKLOADSERVICEWATCHREQUEST']._serialized_start=1644
+  _globals['_WORKLOADSERVICEWATCHREQUEST']._serialized_end=1739
+  _globals['_WORKLOADSERVICEWATCHRESPONSE']._serialized_start=1741
+  _globals['_WORKLOADSERVICEWATCHRESPONSE']._serialized_end=1807
+  _globals['_WORKLOADSERVICECANCELREQUEST']._serialized_start=1809
+  _globals['_WORKLOADSERVICECANCELREQUEST']._serialized_end=1855
+  _globals['_FABRICSTEPREQUEST']._serialized_start=1858
+  _globals['_FABRICSTEPREQUEST']._serialized_end=2080
+  _globals['_FABRICSTEPRESPONSE']._serialized_start=2082
+  _globals['_FABRICSTEPRESPONSE']._serialized_end=2141
+  _globals['_WORKLOADSERVICECANCELRESPONSE']._serialized_start=2143
+  _globals['_WORKLOADSERVICECANCELRESPONSE']._serialized_end=2213
+  _globals['_WORKLOADSERVICE']._serialized_start=2216
+  _globals['_WORKLOADSERVICE']._serialized_end=2777
 # @@protoc_insertion_point(module_scope)

@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf.internal import containers as _containers
 from trainrate.v1 import event_pb2 as _event_pb2
+from trainrate.v1 import fabric_pb2 as _fabric_pb2
 from trainrate.v1 import request_pb2 as _request_pb2
 from trainrate.v1 import result_pb2 as _result_pb2
 import builtins as _builtins
@@ -281,6 +282,7 @@ class WorkloadServiceRunRequest(_message.Message):
     PROGRESS_INTERVAL_FIELD_NUMBER: _builtins.int
     LEASE_SECONDS_FIELD_NUMBER: _builtins.int
     WORKLOAD_FIELD_NUMBER: _builtins.int
+    IN_PAIRS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """An idempotency key: any text. Repeating it gives the same job instead of a new one."""
     preset: _builtins.str
@@ -298,6 +300,8 @@ class WorkloadServiceRunRequest(_message.Message):
     """
     workload: _builtins.str
     """The workload to run. Default: the only one that it serves."""
+    in_pairs: _builtins.bool
+    """The caller drives the job through `FabricStep`, as `fabric` needs."""
     @_builtins.property
     def params(self) -> _struct_pb2.Struct:
         """Changes to the preset, as plain JSON."""
@@ -328,10 +332,11 @@ class WorkloadServiceRunRequest(_message.Message):
         progress_interval: _builtins.float = ...,
         lease_seconds: _builtins.float = ...,
         workload: _builtins.str = ...,
+        in_pairs: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "params", b"params", "team", b"team"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_sets", b"cpu_sets", "devices", b"devices", "lease_seconds", b"lease_seconds", "node", b"node", "options", b"options", "params", b"params", "preset", b"preset", "progress_interval", b"progress_interval", "request_id", b"request_id", "team", b"team", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_sets", b"cpu_sets", "devices", b"devices", "in_pairs", b"in_pairs", "lease_seconds", b"lease_seconds", "node", b"node", "options", b"options", "params", b"params", "preset", b"preset", "progress_interval", b"progress_interval", "request_id", b"request_id", "team", b"team", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -522,6 +527,78 @@ class WorkloadServiceCancelRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WorkloadServiceCancelRequest: _TypeAlias = WorkloadServiceCancelRequest  # noqa: Y015
+
+@_typing.final
+class FabricStepRequest(_message.Message):
+    """A round is `connect` on all nodes, and then `measure`, so that its transfers start together."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    LIST_NICS_FIELD_NUMBER: _builtins.int
+    CONNECT_FIELD_NUMBER: _builtins.int
+    MEASURE_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    """The job."""
+    @_builtins.property
+    def list_nics(self) -> _fabric_pb2.ListNics:
+        """The first step."""
+
+    @_builtins.property
+    def connect(self) -> _fabric_pb2.ConnectPairs:
+        """Begins a round."""
+
+    @_builtins.property
+    def measure(self) -> _fabric_pb2.MeasurePairs:
+        """Ends a round. It may be repeated."""
+
+    @_builtins.property
+    def end(self) -> _fabric_pb2.EndRounds:
+        """The last step, after which the job succeeds."""
+
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        list_nics: _fabric_pb2.ListNics | None = ...,
+        connect: _fabric_pb2.ConnectPairs | None = ...,
+        measure: _fabric_pb2.MeasurePairs | None = ...,
+        end: _fabric_pb2.EndRounds | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["connect", b"connect", "end", b"end", "list_nics", b"list_nics", "measure", b"measure", "step", b"step"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connect", b"connect", "end", b"end", "list_nics", b"list_nics", "measure", b"measure", "run_id", b"run_id", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_step: _TypeAlias = _typing.Literal["list_nics", "connect", "measure", "end"]  # noqa: Y015
+    _WhichOneofArgType_step: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_step) -> _WhichOneofReturnType_step | None: ...
+
+Global___FabricStepRequest: _TypeAlias = FabricStepRequest  # noqa: Y015
+
+@_typing.final
+class FabricStepResponse(_message.Message):
+    """A step that is over."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NICS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def nics(self) -> _containers.RepeatedCompositeFieldContainer[_fabric_pb2.NicReport]:
+        """One for each NIC that took part."""
+
+    def __init__(
+        self,
+        *,
+        nics: _abc.Iterable[_fabric_pb2.NicReport] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nics", b"nics"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FabricStepResponse: _TypeAlias = FabricStepResponse  # noqa: Y015
 
 @_typing.final
 class WorkloadServiceCancelResponse(_message.Message):

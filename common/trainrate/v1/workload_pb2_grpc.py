@@ -62,6 +62,11 @@ class WorkloadServiceStub:
                 request_serializer=trainrate_dot_v1_dot_workload__pb2.WorkloadServiceCancelRequest.SerializeToString,
                 response_deserializer=trainrate_dot_v1_dot_workload__pb2.WorkloadServiceCancelResponse.FromString,
                 _registered_method=True)
+        self.FabricStep = channel.unary_unary(
+                '/trainrate.v1.WorkloadService/FabricStep',
+                request_serializer=trainrate_dot_v1_dot_workload__pb2.FabricStepRequest.SerializeToString,
+                response_deserializer=trainrate_dot_v1_dot_workload__pb2.FabricStepResponse.FromString,
+                _registered_method=True)
 
 
 class WorkloadServiceServicer:
@@ -105,6 +110,14 @@ class WorkloadServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FabricStep(self, request, context):
+        """Takes one step of a job that runs `in_pairs`. It waits for the job's set-up. Only a
+        coordinator needs this.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_WorkloadServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -132,6 +145,11 @@ def add_WorkloadServiceServicer_to_server(servicer, server):
                     servicer.Cancel,
                     request_deserializer=trainrate_dot_v1_dot_workload__pb2.WorkloadServiceCancelRequest.FromString,
                     response_serializer=trainrate_dot_v1_dot_workload__pb2.WorkloadServiceCancelResponse.SerializeToString,
+            ),
+            'FabricStep': grpc.unary_unary_rpc_method_handler(
+                    servicer.FabricStep,
+                    request_deserializer=trainrate_dot_v1_dot_workload__pb2.FabricStepRequest.FromString,
+                    response_serializer=trainrate_dot_v1_dot_workload__pb2.FabricStepResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -272,6 +290,33 @@ class WorkloadService:
             '/trainrate.v1.WorkloadService/Cancel',
             trainrate_dot_v1_dot_workload__pb2.WorkloadServiceCancelRequest.SerializeToString,
             trainrate_dot_v1_dot_workload__pb2.WorkloadServiceCancelResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FabricStep(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trainrate.v1.WorkloadService/FabricStep',
+            trainrate_dot_v1_dot_workload__pb2.FabricStepRequest.SerializeToString,
+            trainrate_dot_v1_dot_workload__pb2.FabricStepResponse.FromString,
             options,
             channel_credentials,
             insecure,

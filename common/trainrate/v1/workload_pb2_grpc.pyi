@@ -46,6 +46,10 @@ class WorkloadServiceStub:
     """Follows a job to its end."""
     Cancel: _grpc.UnaryUnaryMultiCallable[_workload_pb2.WorkloadServiceCancelRequest, _workload_pb2.WorkloadServiceCancelResponse]
     """Ends a job, and returns when its processes are gone."""
+    FabricStep: _grpc.UnaryUnaryMultiCallable[_workload_pb2.FabricStepRequest, _workload_pb2.FabricStepResponse]
+    """Takes one step of a job that runs `in_pairs`. It waits for the job's set-up. Only a
+    coordinator needs this.
+    """
 
 @_typing.type_check_only
 class WorkloadServiceAsyncStub(WorkloadServiceStub):
@@ -65,6 +69,10 @@ class WorkloadServiceAsyncStub(WorkloadServiceStub):
     """Follows a job to its end."""
     Cancel: _aio.UnaryUnaryMultiCallable[_workload_pb2.WorkloadServiceCancelRequest, _workload_pb2.WorkloadServiceCancelResponse]  # type: ignore[assignment]
     """Ends a job, and returns when its processes are gone."""
+    FabricStep: _aio.UnaryUnaryMultiCallable[_workload_pb2.FabricStepRequest, _workload_pb2.FabricStepResponse]  # type: ignore[assignment]
+    """Takes one step of a job that runs `in_pairs`. It waits for the job's set-up. Only a
+    coordinator needs this.
+    """
 
 class WorkloadServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs one workload, or all of them (`serve node`), on one node, one job at a time. Port 50051.
@@ -111,5 +119,15 @@ class WorkloadServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_workload_pb2.WorkloadServiceCancelResponse, _abc.Awaitable[_workload_pb2.WorkloadServiceCancelResponse]]:
         """Ends a job, and returns when its processes are gone."""
+
+    @_abc_1.abstractmethod
+    def FabricStep(
+        self,
+        request: _workload_pb2.FabricStepRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_workload_pb2.FabricStepResponse, _abc.Awaitable[_workload_pb2.FabricStepResponse]]:
+        """Takes one step of a job that runs `in_pairs`. It waits for the job's set-up. Only a
+        coordinator needs this.
+        """
 
 def add_WorkloadServiceServicer_to_server(servicer: WorkloadServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

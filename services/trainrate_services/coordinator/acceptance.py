@@ -1,15 +1,18 @@
-"""What an acceptance test adds to its suite: health readings, replay and the burn-in."""
+"""What an acceptance test adds to its suite: health readings, replay, fabric and the burn-in."""
 
 from trainrate.errors import UsageError
 from trainrate.hardware.health.expectation import validate_expectation
 from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
-from trainrate.v1.request_pb2 import Acceptance, Options, Suite
+from trainrate.v1.request_pb2 import Acceptance, Options, Suite, SuiteEntry
 from trainrate_services.worker.options import LONGEST_SECONDS
 
 ACCEPTANCE_SUITE = "acceptance"
 _DEFAULT_RETESTS = 2
 #: Its entries' workloads. Training finds more faults, and matmul draws more power.
 _BURN_IN = {"burn_in_gpt": "gpt", "burn_in_matmul": "matmul"}
+# Its measure_timeout includes the wait for the slowest node's set-up.
+_FABRIC = SuiteEntry(name="fabric", workload="fabric", weight=0, min_nodes=2)
+_FABRIC.options.CopyFrom(Options(setup_timeout=600, measure_timeout=1200))
 
 
 def is_acceptance(request: CoordinatorServiceRunRequest) -> bool:
@@ -27,6 +30,12 @@ def add_acceptance(suite: Suite, asked: Acceptance) -> None:
         validate_expectation(acceptance.expect)
     if not suite.HasField("retests"):
         suite.retests = _DEFAULT_RETESTS
+    fabrics = [entry for entry in suite.workloads if entry.workload == _FABRIC.workload]
+    if acceptance.HasField("fabric") and not acceptance.fabric:
+        for entry in fabrics:
+            suite.workloads.remove(entry)
+    elif not fabrics:
+        suite.workloads.append(_FABRIC)
     if not acceptance.HasField("burn_in"):
         return
     if not 1 <= acceptance.burn_in <= LONGEST_SECONDS:
@@ -52,8 +61,9 @@ def set_checks(suite: Suite) -> None:
             entry.placement = "each"
         entry.options.replay = True
     # Counters need only a first and a last reading, best from jobs that load the whole node.
-    everywhere = [entry for entry in suite.workloads if entry.min_devices < 2] or suite.workloads
+    loads = [entry for entry in suite.workloads if entry.placement != "pairs"]
+    everywhere = [entry for entry in loads if entry.min_devices < 2] or loads
     whole = [entry for entry in everywhere if entry.placement in ("each", "per_node", "together")]
-    across = [entry for entry in suite.workloads if entry.placement == "together"]  # last on Slurm
-    for entry in (*everywhere[:1], *whole[:1], *whole[-1:], *across[-1:], suite.workloads[-1]):
+    across = [e for e in suite.workloads if e.placement in ("together", "pairs")]  # last on Slurm
+    for entry in (*everywhere[:1], *whole[:1], *whole[-1:], *across[-1:], *loads[-1:]):
         entry.options.health = True

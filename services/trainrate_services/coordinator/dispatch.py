@@ -5,6 +5,7 @@ A cancelled run ends its jobs. A cancelled task means that the coordinator stops
 
 import asyncio
 
+from trainrate_services.coordinator.fabric.job import FabricJob
 from trainrate_services.coordinator.job import Job, RunContext
 from trainrate_services.coordinator.pacing import yield_to_loop
 from trainrate_services.coordinator.plan import Assignment
@@ -51,7 +52,8 @@ class Dispatch:
 
     async def _run_job(self, reservation: Reservation, assignment: Assignment) -> None:
         streams = self._scheduler.busy_nodes * len(assignment.indices)
-        job = Job(self._run, assignment, progress_interval=streams / _PROGRESS_EVENTS_PER_SECOND)
+        kind = FabricJob if assignment.parts[0].in_pairs else Job
+        job = kind(self._run, assignment, progress_interval=streams / _PROGRESS_EVENTS_PER_SECOND)
         self._running.add(job)
         try:
             await job.run()

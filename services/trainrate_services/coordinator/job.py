@@ -108,7 +108,7 @@ class Job:
                 if not self._stop.is_set():
                     for _, index in self._open_indices():
                         self._live.begin(index)
-                await gather_paced(self._follow, sorted(self._remotes))
+                await self._follow_all()
                 await self._take_termination_as_cancel()
                 await self._run.completions.acquire()
             self._end_results()
@@ -144,6 +144,9 @@ class Job:
             elif not self._stop.is_set():
                 await finishes_before(acquire(), self._stop)
 
+    async def _follow_all(self) -> None:
+        await gather_paced(self._follow, sorted(self._remotes))
+
     async def _follow(self, number: int) -> None:
         remote, given, assignment = self._remotes[number], self._received[number], self._assignment
 
@@ -162,7 +165,7 @@ class Job:
 
         with self._recording_loss(number):
             if number not in assignment.accepted:
-                if number > 0:
+                if self._parts[number].request.team.first_rank:
                     await finishes_before(self._may_join.wait(), self._stop)
                     self._parts[number].request.team.rendezvous = assignment.rendezvous
                 if self._stop.is_set():
@@ -175,7 +178,15 @@ class Job:
             elif is_terminated and (reason := await self._launcher.why_lost(self._parts[number])):
                 raise reason  # the job's process got the worker's signal too
             if states != {State.STATE_SUCCEEDED}:
-                self._stop.set()
+                self._on_failed(number)
+
+    def _on_failed(self, number: int, loss: Failure | None = None) -> None:
+        """A part has ended without success. Without a `loss`, its own results say why."""
+        if loss:
+            if len(self._parts) > 1:
+                loss.message = f"On {self._parts[number].request.node}: {loss.message}"
+            self._losses.append(loss)
+        self._stop.set()
 
     async def _explain_cancel(self, number: int) -> None:
         """A worker that is told to stop, as in an eviction, cancels its job."""
@@ -207,11 +218,7 @@ class Job:
         except Exception as error:
             if not isinstance(error, JobError):
                 log.exception("Run %s: the job on %s was aborted", self._live.run.run_id, node)
-            failure = own_failure(error)
-            if len(self._parts) > 1:
-                failure.message = f"On {node}: {failure.message}"
-            self._losses.append(failure)
-            self._stop.set()
+            self._on_failed(number, own_failure(error))
 
     def _report(self, progress: Progress) -> None:
         progress.index = self._assignment.indices[progress.index]

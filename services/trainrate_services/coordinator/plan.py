@@ -17,13 +17,14 @@ from trainrate.results.place import DeviceId, Place, set_place
 from trainrate.results.runs import fail, struct_values, to_struct
 from trainrate.results.upgrade import upgrade_result
 from trainrate.v1.request_pb2 import Suite, SuiteEntry
-from trainrate.v1.result_pb2 import Result
+from trainrate.v1.result_pb2 import Failure, Result
 from trainrate.v1.workload_pb2 import (
     DescribeRequest,
     DescribeResponse,
     Team,
     WorkloadServiceRunRequest,
 )
+from trainrate_services.coordinator.fabric.planning import join_nodes
 from trainrate_services.coordinator.launchers import Launcher, Nodes
 from trainrate_services.coordinator.launchers.selection import list_nodes
 from trainrate_services.coordinator.pacing import gather_paced, yield_to_loop
@@ -126,14 +127,19 @@ class _Planner:
         workload = entry.workload
         without = [node for node, workloads in self._nodes.items() if workload not in workloads]
         if without and (self._suite.nodes or self._suite.HasField("acceptance")):
-            raise UsageError(f"{without[0]} has no worker for {workload}. Start one there.")
+            otherwise = " Or accept with --no-fabric." * (entry.placement == "pairs")
+            raise UsageError(
+                f"{without[0]} has no worker for {workload}. Start one there.{otherwise}"
+            )
         if without:
             self._about_nodes[f"{workload} has no worker on ", "."].update(without)
         nodes = [node for node, workloads in self._nodes.items() if workload in workloads]
-        return [nodes] if entry.placement == "together" else [[node] for node in nodes]
+        return [nodes] if entry.placement in ("together", "pairs") else [[node] for node in nodes]
 
     async def check_span(self, entry: SuiteEntry, nodes: list[str]) -> list[_Checked]:
         """The entry's jobs there. A node that does not answer gives a failed result and no job."""
+        if entry.placement == "pairs":
+            return [await self._check_pairs(entry, nodes)]
         try:
             devices = await gather_paced(lambda node: self._devices(entry.workload, node), nodes)
             groups = _groups(entry.placement, dict(zip(nodes, devices, strict=True)))
@@ -144,6 +150,33 @@ class _Planner:
             fail(result, own_failure(error))
             result.finished.GetCurrentTime()
             return [_Checked([], [result])]
+
+    async def _check_pairs(self, entry: SuiteEntry, nodes: list[str]) -> _Checked:
+        """Each node plans its own part, so that the others can go on without it."""
+        if len(nodes) < 2:
+            raise UsageError(
+                f"{entry.name} tests the network between nodes, and has only {nodes[0]}. Give it "
+                "two or more, through --slurm, --ssh or a coordinator. Within a node, run "
+                "peer_copy or collectives."
+            )
+
+        async def check(node: str) -> _Checked | Failure:
+            try:
+                devices = await self._devices(entry.workload, node)
+                return await self._check_job(entry, {node: devices})
+            except JobError as error:
+                return own_failure(error)
+
+        checked = dict(zip(nodes, await gather_paced(check, nodes), strict=True))
+        result = join_nodes(
+            entry.workload,
+            {n: own if isinstance(own, Failure) else own.results[0] for n, own in checked.items()},
+        )
+        absent = {each.node for each in result.fabric.absent}
+        present = [
+            own for n, own in checked.items() if isinstance(own, _Checked) and n not in absent
+        ]
+        return _Checked([] if result.failure.cause else [own.parts[0] for own in present], [result])
 
     def _is_enough(self, entry: SuiteEntry, group: Group) -> bool:
         together = sum(map(len, group.values())) if entry.placement in _DISTRIBUTED else 1
@@ -179,6 +212,7 @@ class _Planner:
                 devices=devices,
                 cpu_sets=cpu_set_count(self._names),
                 node=node,
+                in_pairs=entry.placement == "pairs",
             )
             if not entry.preset and not only_cpus(devices):
                 part.preset = entry.gpu_preset

@@ -43,6 +43,17 @@ class RemoteJob:
     async def connect(self) -> None:
         await self._reach(f"No worker answers at {self.address}. Start it, and run this again.")
 
+    @property
+    def reached_at(self) -> str:
+        """Its node's host, for the other nodes."""
+        return self.host or self.address.rpartition(":")[0]
+
+    async def step(self, request: pb.FabricStepRequest) -> pb.FabricStepResponse:
+        """While `follow` runs, which is what finds out why a step fails."""
+        await self._accepted.wait()
+        request.run_id = self.job_id
+        return await self._stub.FabricStep(request, wait_for_ready=True)
+
     async def follow(self, on_event: Callable[[Event], None], stop: asyncio.Event) -> None:
         """Pass on every event, some perhaps twice. Once `stop` is set, the job is cancelled."""
         cancelling = asyncio.create_task(self._cancel_when(stop))
@@ -98,8 +109,7 @@ class RemoteJob:
             return
         async for response in self._stub.Run(request):
             if response.rendezvous_port:
-                host = self.host or self.address.rpartition(":")[0]
-                self.rendezvous = f"{host}:{response.rendezvous_port}"
+                self.rendezvous = f"{self.reached_at}:{response.rendezvous_port}"
             yield response.event
 
     async def _reach(self, problem: str) -> None:

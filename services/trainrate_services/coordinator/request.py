@@ -12,7 +12,7 @@ from trainrate.results.runs import struct_values, to_struct
 from trainrate.results.upgrade import upgrade_workload
 from trainrate.rpc.sizes import check_request
 from trainrate.spec.bounds import LARGEST_NUMBER
-from trainrate.spec.spec import Placement
+from trainrate.spec.spec import Placement, all_fields
 from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
 from trainrate.v1.request_pb2 import Options, Suite, SuiteEntry
 from trainrate.v1.workload_pb2 import DescribeRequest, Workload
@@ -26,7 +26,7 @@ from trainrate_services.coordinator.launchers import Launcher, Nodes
 from trainrate_services.coordinator.launchers.selection import expand_nodes
 from trainrate_services.suites import DEFAULT_SUITE, builtin_suite, milarun
 from trainrate_services.suites.fields import set_fields
-from trainrate_services.workloads import workload_names
+from trainrate_services.workloads import builtin_workload, workload_names
 
 MOST_REPEATS = 1000
 MOST_RETESTS = 10
@@ -71,6 +71,8 @@ async def as_suite(
     if launcher.queues and not suite.nodes:  # a resumed run may be in another allocation, or none
         suite.nodes[:] = nodes
     available = {name for workloads in nodes.values() for name in workloads}
+    too_few = [entry for entry in suite.workloads if len(nodes) < entry.min_nodes]
+    left_out = _leave_out(suite, too_few)
     spelled = [_rename(entry, available) for entry in suite.workloads]
     names = [entry.name for entry in suite.workloads]
     if twice := [name for name in names if names.count(name) > 1]:
@@ -90,7 +92,7 @@ async def as_suite(
             concerned.setdefault(notice, []).append(entry.name)
     notices = [f"{', '.join(entries)}: {notice}" for notice, entries in concerned.items()]
     for key, without in lacking.items():
-        if len(without) == len(names):
+        if len(without) == len(names) and _plain(key) not in _parameters_of(too_few):
             if key == "data":
                 raise UsageError(f"{', '.join(names)} reads no dataset. Leave data out.")
             raise unknown_name("parameter", _plain(key), known)
@@ -99,7 +101,25 @@ async def as_suite(
     suite.ClearField("options")
     if suite.HasField("acceptance"):
         set_checks(suite)
-    return suite, nodes, described, launcher.left_out(suite.nodes) + notices
+    return suite, nodes, described, launcher.left_out(suite.nodes) + left_out + notices
+
+
+def _leave_out(suite: Suite, too_few: list[SuiteEntry]) -> list[str]:
+    """Removes these entries, and returns the notices."""
+    notices = [
+        f"{entry.name or entry.workload} was left out: it needs {entry.min_nodes} nodes."
+        for entry in too_few
+    ]
+    for entry in too_few:
+        suite.workloads.remove(entry)
+    if not suite.workloads:
+        raise UsageError(f"Nothing is left to measure. {' '.join(notices)}")
+    return notices
+
+
+def _parameters_of(entries: Iterable[SuiteEntry]) -> set[str]:
+    builtin = {entry.workload for entry in entries}.intersection(workload_names())
+    return {name for workload in builtin for name in all_fields(builtin_workload(workload).spec)}
 
 
 def _base_suite(request: CoordinatorServiceRunRequest) -> Suite:
@@ -192,10 +212,17 @@ class _Settings:
             unknown.append("data")
         entry.params.CopyFrom(to_struct(self._params))
         entry.options.CopyFrom(self._options)
-        entry.preset = request.preset or entry.preset
-        entry.placement = (
-            request.placement or entry.placement or (workload.placement if workload else "")
-        )
+        own_placement = workload.placement if workload else ""
+        if own_placement == "pairs":  # it has one size, and one way to be spread
+            entry.placement = own_placement
+            if asked.intersection(_FIXED_STOP + _ADAPTIVE_STOP):
+                self.notices.append("It runs until every part is judged, whatever the duration.")
+        else:
+            entry.preset = request.preset or entry.preset
+            entry.placement = request.placement or entry.placement or own_placement
+        is_within_node = workload and workload.kind != "training" and own_placement == "per_node"
+        if is_within_node and entry.placement == "together":
+            entry.placement = own_placement
         if entry.placement and entry.placement not in typing.get_args(Placement):
             raise unknown_name("placement", entry.placement, typing.get_args(Placement))
         entry.weight = entry.weight if entry.HasField("weight") else 1

@@ -24,6 +24,8 @@ _HARDWARE_FAULTS = ("wrong_result", "device_error")
 
 
 def keep_results(plan: RunPlan, earlier: Sequence[Result]) -> None:
+    # A fabric test that lacked a node is taken again with all of them.
+    earlier = [result for result in earlier if not result.fabric.absent]
     if not earlier:
         return
     slots = {slot_of(result): index for index, result in enumerate(plan.results)}
@@ -72,7 +74,7 @@ def _check_planned(
             fits = index is not None and _work(result) == _work(planned[index])
         elif result.place.devices:
             fits = index is not None
-        elif result.placement in ("together", "per_node", "progression"):
+        elif result.placement in ("together", "per_node", "progression", "pairs"):
             # Its node did not list its devices then, and may prove to have too few for a group.
             fits = nodes.issuperset(result.place.nodes)
         else:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
+from pathlib import Path
 
 import grpc
 from prometheus_client import CollectorRegistry, Counter, Gauge
@@ -27,6 +28,7 @@ from trainrate_services.coordinator.analyzer import Analyzer
 from trainrate_services.coordinator.baseline import resolve_baseline
 from trainrate_services.coordinator.conclusion import conclude_with_verdicts
 from trainrate_services.coordinator.dispatch import Dispatch
+from trainrate_services.coordinator.fabric.planning import set_topology
 from trainrate_services.coordinator.job import RunContext, parts_of
 from trainrate_services.coordinator.launchers import Launcher, Part
 from trainrate_services.coordinator.metrics import MOST_REMEMBERED, FleetMetrics
@@ -75,8 +77,11 @@ class _Active:
 
 
 class Runs:
-    def __init__(self, launcher: Launcher, store: Store, *, max_nodes: int = 0) -> None:
-        """At most `max_nodes` work at once; 0 is no limit."""
+    def __init__(
+        self, launcher: Launcher, store: Store, *, max_nodes: int = 0, data_root: Path | None = None
+    ) -> None:
+        """At most `max_nodes` work at once; 0 is no limit. `data_root` confines a topology file."""
+        self._data_root = data_root
         self.launcher = launcher
         self.registry = CollectorRegistry()
         self._fleet = FleetMetrics(self.registry)
@@ -137,6 +142,7 @@ class Runs:
 
     async def _plan(self, request: CoordinatorServiceRunRequest) -> _Planned:
         suite, nodes, workloads, notices = await as_suite(request, self.launcher)
+        set_topology(suite, request.topology, list(nodes), self._data_root)
         baseline = None
         if request.HasField("baseline"):
             baseline = resolve_baseline(request.baseline, lambda run_id: self.find(run_id).run)

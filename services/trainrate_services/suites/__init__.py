@@ -27,9 +27,13 @@ def builtin_suite(name: str) -> Suite:
 
 
 def _entry_in_all(workload: str) -> SuiteEntry:
-    """A workload whose default placement is `together` measures the interconnect."""
-    together = builtin_workload(workload).spec.placement == "together"
-    return SuiteEntry(workload=workload, min_devices=2 if together else 0)
+    """A workload that is spread over several devices by default measures the links between them."""
+    placement = builtin_workload(workload).spec.placement
+    return SuiteEntry(
+        workload=workload,
+        min_devices=2 if placement in ("together", "per_node") else 0,
+        min_nodes=2 if placement == "pairs" else 0,
+    )
 
 
 def read_suite(path: Path) -> tuple[Suite, list[str]]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from google.protobuf.json_format import ParseDict
 
 from trainrate.hardware.telemetry.monitor import Monitor
+from trainrate.profiling.summary import mean_step, no_profile
 from trainrate.results.runs import fail, join_ranks
 from trainrate.rpc.live import finishes_before
 from trainrate.timing.windows import append_bounded
@@ -17,6 +18,7 @@ from trainrate.training.job import Job
 from trainrate.v1.event_pb2 import Progress
 from trainrate.v1.result_pb2 import Failure, Result, State, Window
 from trainrate_services.worker.deadlines import Deadlines
+from trainrate_services.worker.fabric_steps import FabricSteps
 from trainrate_services.worker.plan import Plan
 from trainrate_services.worker.process import Child, redact, start_child
 
@@ -24,6 +26,8 @@ from trainrate_services.worker.process import Child, redact, start_child
 _RANK_GRACE_SECONDS = 1.0
 # A process that has been silent for this many times its longest window is taken to hang.
 _SILENT_WINDOWS = 4
+# A profile is given up after this long, plus the time of so many optimizer steps.
+_PROFILE_SECONDS, _PROFILE_STEPS = 300, 20
 
 #: Takes a result's latest window, and its progress but for the names.
 OnWindow = Callable[[Window, Progress], None]
@@ -38,6 +42,8 @@ class _Process:
     ready: Result | None = None
     #: Its result as it stood when its measurement ended.
     measured: Result | None = None
+    #: Its result, whole but for the profile.
+    unprofiled: Result | None = None
     result: Result | None = None
     #: When its latest message came, or the start command.
     last_seen: float = 0.0
@@ -54,6 +60,7 @@ class Execution:
         on_window: OnWindow,
         monitors: Sequence[Monitor] = (),
         on_warm: Callable[[], None] = lambda: None,
+        steps: FabricSteps | None = None,
     ) -> None:
         """`monitors` has one for each of the plan's results, or none.
 
@@ -68,6 +75,7 @@ class Execution:
         self._on_window = on_window
         self._monitors = monitors
         self._on_warm = on_warm
+        self._steps = steps or FabricSteps()
         self._processes: list[_Process] = []
         self._rank_failed = asyncio.Event()
 
@@ -86,8 +94,7 @@ class Execution:
         return [join_ranks(results)] if self._plan.is_distributed else results
 
     def _environment(self) -> dict[str, str]:
-        on_one_node = self._plan.jobs[0].world_size == len(self._plan.jobs)
-        if self._plan.is_distributed and on_one_node:
+        if 1 < self._plan.jobs[0].world_size == len(self._plan.jobs):  # all on this node
             return {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
         return {}
 
@@ -106,11 +113,17 @@ class Execution:
                     self._add_window(index, window, message["progress"])
                     self._check_warm(process, window)
                     continue
+                case "reply":
+                    self._steps.take_reply(message["response"])
+                    continue
                 case "ready":
                     process.ready = ParseDict(message["result"], Result())
                 case "measured":
                     process.measured = ParseDict(message["result"], Result())
                     self._stop_monitor(index)
+                case "profiling":
+                    process.unprofiled = ParseDict(message["result"], Result())
+                    self._limit_profiling()
                 case "result":
                     process.result = ParseDict(message["result"], Result())
                     break
@@ -167,6 +180,8 @@ class Execution:
         if self._has_ended or self._timeout.expired():
             return
         self._is_measuring = True
+        if self._plan.jobs[0].in_pairs:
+            self._steps.open([process.child for process in self._processes])
         self._deadline = self._deadlines.of_measuring(self._now())
         self._timeout.reschedule(self._deadline.when)
         for process in self._processes:
@@ -183,16 +198,26 @@ class Execution:
                 ],
             )
 
+    def _limit_profiling(self) -> None:
+        results = [process.unprofiled or process.result for process in self._processes]
+        if all(results) and not (self._has_ended or self._timeout.expired()):
+            step = max(mean_step(result) for result in results if result)
+            step *= self._plan.jobs[0].params.get("accumulation_steps", 1)
+            limit = self._now() + _PROFILE_SECONDS + _PROFILE_STEPS * step
+            self._timeout.reschedule(min(limit, self._deadline.when))
+
     def _stop_monitor(self, index: int) -> None:
         if self._monitors:
             self._monitors[0 if self._plan.is_distributed else index].stop()
 
     def _outcome(self, process: _Process) -> Result:
-        result = process.result
+        result = self._despite_profile(process)
         if result is None and process.job.has_peers:
             # It was only keeping up the load for a device that never finished.
             nothing_owed = not (process.job.evaluate or process.job.save_checkpoints)
             result = process.measured if nothing_owed else None
+            if result and process.job.profile:
+                result.warnings.append(no_profile("another device was never measured"))
         if result is None:
             result = Result(state=State.STATE_CANCELLED)
             result.MergeFrom(process.ready or Result())
@@ -208,6 +233,20 @@ class Execution:
         if not result.windows:
             result.windows.extend(process.windows)
         return result
+
+    def _despite_profile(self, process: _Process) -> Result | None:
+        """A profile that fails costs no rate, unless the device has computed a wrong result."""
+        result, earlier = process.result, process.unprofiled
+        if not earlier or (result and result.failure.cause in ("", "wrong_result")):
+            return result
+        if result:
+            why = f"its steps failed as {result.failure.cause}. {redact(result.failure.message)}"
+        else:
+            why = "it timed out" if self._timeout.expired() else "the job was stopped"
+        # A rank that only lost a peer would repeat what that one says.
+        if process.job.rank == 0 or (result and result.failure.cause != "lost"):
+            earlier.warnings.append(no_profile(why))
+        return earlier
 
     def _explain_timeout(self, process: _Process) -> Failure:
         where = f"{sum(window.steps for window in process.windows)} steps were reported"

@@ -8,7 +8,7 @@ import math
 import socket
 import zlib
 from contextlib import AsyncExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -26,6 +26,7 @@ from trainrate.v1.workload_pb2 import WorkloadServiceRunRequest
 from trainrate_services.worker.batch_size import find_batch_size
 from trainrate_services.worker.deadlines import Deadlines
 from trainrate_services.worker.execution import Execution
+from trainrate_services.worker.fabric_steps import FabricSteps
 from trainrate_services.worker.health import JobHealth
 from trainrate_services.worker.journal import Journal
 from trainrate_services.worker.lease import Lease
@@ -47,6 +48,7 @@ class Accepted:
     lease: Lease
     request_id: str
     rendezvous_port: int
+    steps: FabricSteps = field(default_factory=FabricSteps)
 
 
 class _Ended:
@@ -85,8 +87,8 @@ class Jobs:
                 return self.find(run_id)
         self._make_room()
         live = LiveRun(new_run(plan.results, plan.notices))
-        listener = _listen_for_ranks(plan, self.host)
-        port = listener.getsockname()[1] if listener else 0
+        listeners = _listen_for_ranks(plan, self.host)
+        port = listeners[0].getsockname()[1] if listeners else 0
         accepted = Accepted(live, Lease(live), request.request_id, port)
         self._jobs[live.run.run_id] = accepted
         # Every node of a process group sees the group's rate, and only one may export it.
@@ -99,12 +101,14 @@ class Jobs:
         log.info("%s accepted", name)
 
         def on_finish() -> None:
+            accepted.steps.close()
             self._jobs[live.run.run_id] = _Ended(live, request.request_id, port)
             log.info("%s %s", name, _ending(live.run))
             asyncio.get_running_loop().call_later(_TRIM_SECONDS, self._trim_if_idle)
 
         live.on_finish = on_finish
-        live.start(self._work(live, self._with_paths(plan, live, listener), listener, metrics))
+        plan = self._with_paths(plan, live, listeners)
+        live.start(self._work(accepted, plan, listeners, metrics))
         if self._journal:
             _keep_saved(accepted, self._journal)
         return accepted
@@ -151,35 +155,36 @@ class Jobs:
             if self._journal:
                 self._journal.forget(run_id)
 
-    def _with_paths(self, plan: Plan, live: LiveRun, listener: socket.socket | None) -> Plan:
+    def _with_paths(self, plan: Plan, live: LiveRun, listeners: list[socket.socket]) -> Plan:
         """Tell each process where its files go and its rendezvous address."""
         folder = self.planners.state / "files" / f"{plan.results[0].workload}-{live.run.run_id}"
         jobs = [
             replace(job, files=str(folder / job.devices[0].replace(":", "-"))) for job in plan.jobs
         ]
-        if listener:
-            host, port, *_ = listener.getsockname()
+        if listeners:
+            host, port, *_ = listeners[0].getsockname()
             if host in ("0.0.0.0", "::"):  # a pod may listen on :: and yet have no ::1
                 host = _LOOPBACK
             jobs = [replace(job, rendezvous=f"{host}:{port}") for job in jobs]
-            jobs[0] = replace(jobs[0], rendezvous_fd=listener.fileno())
+        for index, listener in enumerate(listeners):
+            jobs[index] = replace(jobs[index], rendezvous_fd=listener.fileno())
         return replace(plan, jobs=jobs)
 
     async def _work(
-        self, live: LiveRun, plan: Plan, listener: socket.socket | None, metrics: WorkerMetrics
+        self, job: Accepted, plan: Plan, listeners: list[socket.socket], metrics: WorkerMetrics
     ) -> None:
-        results = live.run.results
+        live, results = job.live, job.live.run.results
         spec = self.planners.of(results[0].workload).workload.spec
 
         def on_window(window: Window, progress: Progress) -> None:
             result = results[progress.index]
             metrics.report(result, window, progress.ratio)
-            for field in ("workload", "node", "device", "unit"):
-                setattr(progress, field, getattr(result, field))
+            for name in ("workload", "node", "device", "unit"):
+                setattr(progress, name, getattr(result, name))
             live.report(progress)
 
         async with AsyncExitStack() as stack:
-            if listener:
+            for listener in listeners:
                 stack.enter_context(listener)
             if not await finishes_before(
                 stack.enter_async_context(self._device_lock), live.cancelled
@@ -199,7 +204,7 @@ class Jobs:
                 for result in results:
                     result.params["batch_size"] = size
             monitors = [stack.enter_context(self.metrics.monitoring(result)) for result in results]
-            execution = Execution(plan, deadlines, on_window, monitors, health.on_warm)
+            execution = Execution(plan, deadlines, on_window, monitors, health.on_warm, job.steps)
             outcomes = await execution.run(live.cancelled)
             await asyncio.gather(health.finish(), *(monitor.finish() for monitor in monitors))
             for index, outcome in enumerate(outcomes):
@@ -246,13 +251,17 @@ def _ending(run: Run) -> str:
     return f"{state} ({', '.join(causes)})" if causes else state
 
 
-def _listen_for_ranks(plan: Plan, host: str) -> socket.socket | None:
+def _listen_for_ranks(plan: Plan, host: str) -> list[socket.socket]:
     """Rank 0's rendezvous. The worker binds it, so that two jobs can never pick one port."""
     first = plan.jobs[0]
+    if first.in_pairs:  # any process may be a pair's rank 0
+        return [_listen(host) for _ in plan.jobs]
     if not plan.is_distributed or first.rank > 0:
-        return None
-    if first.world_size == len(plan.jobs):
-        host = _LOOPBACK
+        return []
+    return [_listen(_LOOPBACK if first.world_size == len(plan.jobs) else host)]
+
+
+def _listen(host: str) -> socket.socket:
     if ":" in host and socket.has_dualstack_ipv6():
         return socket.create_server((host, 0), family=socket.AF_INET6, dualstack_ipv6=True)
     return socket.create_server(("" if host == "::" else host, 0))

@@ -13,6 +13,8 @@ from contextlib import asynccontextmanager, suppress
 
 import psutil
 
+from trainrate.rpc.scratch import remove_linked_folders
+
 #: Every descendant inherits this variable, even one that leaves the session.
 MARKER = "TRAINRATE_JOB"
 POLL_SECONDS = 0.02
@@ -64,6 +66,7 @@ def main(marker: str, scratch: str) -> None:
     known: set[psutil.Process] = set()
     while kill_leftovers(marker, known):
         time.sleep(POLL_SECONDS)
+    remove_linked_folders(scratch)
     shutil.rmtree(scratch, ignore_errors=True)
 
 

@@ -46,7 +46,8 @@ class Plan:
 
     @property
     def is_distributed(self) -> bool:
-        return self.jobs[0].world_size > 1
+        """Its processes give one result, and end when one of them fails."""
+        return self.jobs[0].world_size > 1 or self.jobs[0].in_pairs
 
     def with_batch_size(self, size: int) -> "Plan":
         jobs = [replace(job, params=job.params | {"batch_size": size}) for job in self.jobs]
@@ -83,7 +84,17 @@ class Planner:
             )
         workload, spec = self.workload, self.workload.spec
         node = request.node or self.node
+        if request.in_pairs != (spec.placement == "pairs"):
+            raise UsageError(
+                f"{workload.name} cannot run in pairs. Only fabric does."
+                if request.in_pairs
+                else f"{workload.name} tests the network between nodes, in rounds that a "
+                "coordinator chooses. Send the request to a coordinator of this release."
+            )
         options = resolve_options(request.options)
+        if request.in_pairs:  # it ends when its search does
+            for name in ("duration", "max_count", "min_duration", "max_duration"):
+                options.ClearField(name)
         if options.data:
             if spec.data is None:
                 raise UsageError(f"{workload.name} reads no dataset. Leave data out.")
@@ -117,6 +128,7 @@ class Planner:
             evaluate=options.evaluate,
             save_checkpoints=options.save_checkpoints,
             replay=options.replay,
+            profile=options.profile,
         )
         jobs = (
             [replace(base, devices=[device.name]) for device in devices]
@@ -124,7 +136,10 @@ class Planner:
             else _spread(base, devices, request.cpu_sets)
         )
         groups = [[device.name] for device in devices]
-        if request.HasField("team"):
+        if request.in_pairs:
+            groups = [[device.name for device in devices]]
+            jobs = [replace(j, node=node, node_devices=groups[0], has_peers=False) for j in jobs]
+        elif request.HasField("team"):
             jobs = _assign_ranks(jobs, request, one_process=spec.one_process(settings.params))
             groups = [[device.name for device in devices]]
             if auto_batch and jobs[0].world_size > len(jobs):
@@ -137,7 +152,7 @@ class Planner:
             on_node=not self.elsewhere,
         )
         try:
-            spec.check(settings.params, launch)
+            spec.check(resolve(spec, preset, params).params, launch)  # with its paths located
         except ValueError as error:
             raise UsageError(str(error)) from None
         results = [
@@ -151,7 +166,7 @@ class Planner:
                 preset=preset,
                 params=to_struct(params),
                 options=options,
-                placement="together" if request.HasField("team") else "each",
+                placement=_placement(request),
                 weight=1,
                 auto_batch_size=auto_batch,
             )
@@ -199,6 +214,10 @@ class Planner:
                 f"{name} {str(path)!r} does not exist on {self.node}, or may not be read.{remedy}"
             )
         return path
+
+
+def _placement(request: WorkloadServiceRunRequest) -> str:
+    return "pairs" if request.in_pairs else "together" if request.HasField("team") else "each"
 
 
 def _spread(base: Job, devices: list[Device], cpu_sets: int) -> list[Job]:

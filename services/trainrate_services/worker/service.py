@@ -5,10 +5,12 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from trainrate.errors import UsageError
+from trainrate.results.runs import ENDED
 from trainrate.rpc.capacity import Watchers, check_request_id
 from trainrate.rpc.transport import RpcContext, serving
 from trainrate.v1 import workload_pb2 as pb
 from trainrate.v1 import workload_pb2_grpc as rpc
+from trainrate_services.worker.fabric_steps import NoSteps
 from trainrate_services.worker.jobs import Jobs
 from trainrate_services.worker.lease import check_lease
 
@@ -62,6 +64,14 @@ class WorkloadService(rpc.WorkloadServiceServicer):
             raise UsageError("Name the job to cancel in run_id.")
         live = self._jobs.find(request.run_id).live
         return pb.WorkloadServiceCancelResponse(run=await live.cancel())
+
+    async def FabricStep(
+        self, request: pb.FabricStepRequest, context: RpcContext
+    ) -> pb.FabricStepResponse:
+        job = self._jobs.find(request.run_id)
+        if job.live.run.state in ENDED or job.live.run.results[0].placement != "pairs":
+            raise NoSteps
+        return await job.steps.take(request)
 
 
 @asynccontextmanager

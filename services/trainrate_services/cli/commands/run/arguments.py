@@ -13,6 +13,8 @@ from trainrate.spec.bounds import check_text
 from trainrate.spec.workload import Workload
 from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
 from trainrate_services.cli.lookup import find_workload, is_folder
+from trainrate_services.coordinator.fabric.planning import topology_path
+from trainrate_services.coordinator.fabric.topology import read_topology
 from trainrate_services.suites import read_suite, suite_names
 from trainrate_services.suites.fields import param_value
 
@@ -85,8 +87,20 @@ def complete_request(
     else:
         check_text("--suite", suite)
         request.suite = suite
+    if remote:
+        _send_topology(request)
     if request.options.HasField("data") and not request.options.data:
         raise UsageError("--data is empty. Name a dataset, or leave it out for synthetic data.")
     if request.options.data and not remote:  # so that --resume works from any folder
         request.options.data = str(Path(request.options.data).absolute())
     return list(folders.values()), notices
+
+
+def _send_topology(request: CoordinatorServiceRunRequest) -> None:
+    """The coordinator cannot see this machine's files. Any other it looks for among its own."""
+    entries = [entry for entry in request.custom_suite.workloads if entry.workload == "fabric"]
+    if entries or "fabric" in request.workloads or request.suite or request.HasField("acceptance"):
+        for params in (*(entry.params for entry in entries), request.params):
+            if (path := topology_path(params)) and path.exists():
+                request.ClearField("topology")
+                request.topology.extend(read_topology(path))

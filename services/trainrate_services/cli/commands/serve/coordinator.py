@@ -49,7 +49,7 @@ class CoordinatorServer(Server):
         except OSError as error:
             raise UsageError(f"--state {self.state} cannot be made: {error.strerror}.") from None
         with closing(Store(self.state / "results.db")) as store:
-            runs = Runs(launcher, store, max_nodes=self.max_nodes)
+            runs = Runs(launcher, store, max_nodes=self.max_nodes, data_root=self.data_root)
             server = serving_coordinator(runs, self.listen or "127.0.0.1:50050")
             await self._until_stopped("coordinator", server, runs.registry, runs.scrape_targets)
 

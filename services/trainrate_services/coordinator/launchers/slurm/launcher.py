@@ -130,7 +130,10 @@ class SlurmLauncher(AttachedLauncher):
         """A node that is done gives way to those that wait, as under a limit on a user's jobs."""
         node = part.request.node
         is_in_the_way = self._waiting and node in self._jobs and node not in self._losses
-        if is_in_the_way and node not in self._unfinished():
+        # It would wait in vain for the fabric test, if a limit keeps the others from starting.
+        waiting = (self._cluster.jobs.get(self._jobs.get(name, "")) for name in self._waiting)
+        is_limited = any(job and job.reason.startswith(("Assoc", "QOS")) for job in waiting)
+        if is_in_the_way and node not in self._unfinished(with_pairs=not is_limited):
             await self._stop(node)
 
     async def record_verdicts(self, verdicts: Sequence[NodeVerdict]) -> None:
@@ -196,8 +199,9 @@ class SlurmLauncher(AttachedLauncher):
             )
         return notices
 
-    def _unfinished(self) -> list[str]:
+    def _unfinished(self, *, with_pairs: bool = True) -> list[str]:
         results = (result for result in self._run.results if result.state not in ENDED)
+        results = (result for result in results if with_pairs or result.placement != "pairs")
         return list(dict.fromkeys(node for result in results for node in result.place.nodes))
 
     def _problem(self, name: str) -> JobError | None:

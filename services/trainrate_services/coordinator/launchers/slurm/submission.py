@@ -49,7 +49,9 @@ def needed_seconds(run: Run) -> int:
         )
 
     queued = [result for result in run.results if result.state == State.STATE_QUEUED]
-    return seconds(queued) + run.suite.retests * seconds([r for r in run.results if not r.retest])
+    # The fabric test retests its own suspects.
+    retested = [r for r in run.results if not r.retest and r.placement != "pairs"]
+    return seconds(queued) + run.suite.retests * seconds(retested)
 
 
 def wanted_seconds(run: Run, start_seconds: float) -> float:
