@@ -52,10 +52,13 @@ class Lines:
         return self.marks[index - 1].line if index else None
 
     def time_outside(self, busy: Spans) -> dict[Line | None, float]:
-        """For each line, the seconds of a step that `busy` does not cover."""
+        """For each line, the seconds of a step that `busy` leaves free.
+
+        Each run counts its longest gap only: many short ones are torch's time, not the line's.
+        """
         steps = max(1, self._trace.marked_steps)
         return add_up(
-            (mark.line, (after.time - mark.time - busy.within(mark.time, after.time)) / steps / 1e6)
+            (mark.line, max(busy.gaps(mark.time, after.time)) / steps / 1e6)
             for mark, after in pairwise(self.marks)
         )
 

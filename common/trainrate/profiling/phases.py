@@ -50,7 +50,7 @@ def divide(trace: Trace, host: HostPhases) -> Phases:
     for phase, spans in (*activities, ("idle", Spans([(start, end)]))):
         covered |= spans
         before, total = total, covered.within(start, end)
-        times[phase] += max(0, total - before) / trace.timed_steps / 1e6
+        times[phase] += max(0, round(total - before, 3)) / trace.timed_steps / 1e6
     return Phases(**times)
 
 

@@ -32,7 +32,7 @@ from torch.profiler import ProfilerActivity, record_function
 _NAMES = {"step": "Step boundary", "fetch": "Fetch a batch"}
 # The profiler takes long to start, while a loader's queue fills. The warm-up drains that again.
 _WARMUP_SECONDS, _MOST_WARMUP_STEPS = 1.5, 200
-_TIMED_SECONDS, _MOST_TIMED_STEPS = 1.0, 24
+_TIMED_SECONDS, _MOST_TIMED_STEPS = 1.0, 100
 _MARKED_SECONDS, _MOST_MARKED_STEPS = 0.2, 10
 # Past this many marks, only a line's first few runs leave one.
 _MOST_MARKS, _FIRST_RUNS = 30_000, 3

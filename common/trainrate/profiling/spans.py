@@ -31,5 +31,11 @@ class Spans:
 
     def within(self, start: float, end: float) -> float:
         """How much of that interval they cover."""
-        indices = range(bisect_right(self._ends, start), bisect_right(self._starts, end))
-        return sum(min(end, self._ends[i]) - max(start, self._starts[i]) for i in indices)
+        return end - start - sum(self.gaps(start, end))
+
+    def gaps(self, start: float, end: float) -> Iterator[float]:
+        """The length of each part of that interval that they leave free."""
+        for index in range(bisect_right(self._ends, start), bisect_right(self._starts, end)):
+            yield max(0, self._starts[index] - start)
+            start = self._ends[index]
+        yield max(0, end - start)

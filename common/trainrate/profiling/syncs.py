@@ -27,9 +27,12 @@ def find_syncs(trace: Trace, host: HostPhases, lines: Lines) -> list[HostSync]:
     found = _waits(trace) if trace.kernels else _would_wait(trace, host, lines)
     start, end = trace.marked if trace.marked_steps else trace.timed
     calls: dict[Line | None, list[str]] = defaultdict(list)
+    latest: dict[str, Line | None] = {}
     for time, call in sorted(found):
         if start <= time < end:
-            calls[lines.at(time)].append(call)
+            # In a very long step, only a line's first runs are marked.
+            latest[call] = lines.at(time) or latest.get(call)
+            calls[latest[call]].append(call)
     syncs = [
         HostSync(
             call=names[0],

@@ -13,6 +13,8 @@ from trainrate.profiling.spans import Span
 
 _KERNELS = ("kernel", "gpu_memcpy", "gpu_memset")
 _RUNTIME_CALLS = ("cuda_runtime", "cuda_driver", "xpu_runtime")
+# Their time is that of the operator around them, as on a DTensor.
+_DISPATCH_WRAPPERS = ("PythonSubclass", "PythonDispatchMode")
 _AUTOGRAD_NODE = "autograd::engine::evaluate_function"
 
 
@@ -86,7 +88,7 @@ def _to_event(fields: dict[str, Any]) -> Event | dict[str, Any] | None:
     """As it is parsed, since a long step has millions."""
     if "ph" not in fields:
         return fields
-    if fields["ph"] != "X":
+    if fields["ph"] != "X" or fields["name"] in _DISPATCH_WRAPPERS:
         return None
     return Event(
         sys.intern(fields.get("cat", "")),

@@ -283,6 +283,8 @@ class Measurement:
         if self._group:
             self._group.barrier()  # so that no rank's failure here takes another's result
         profile_steps(steps, self._job, self._state, self.result, self._training.accumulation_steps)
+        if self.result.HasField("profile") and self._workload.spec.kind != "training":
+            self.result.profile.ClearField("advice")  # a probe syncs and waits by design
 
     def _end_set_up(self) -> None:
         self._timer.restart_window()

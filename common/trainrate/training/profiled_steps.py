@@ -40,6 +40,4 @@ def profile_steps(
         known = len(result.warnings)
         add_profile(result, path, recorder.failure)
         state.warnings += result.warnings[known:]
-        if result.HasField("profile") and not state.models:  # a probe syncs and waits by design
-            result.profile.ClearField("advice")
         result.ClearField("files")  # the worker lists the job's folder
