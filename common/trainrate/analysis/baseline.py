@@ -25,8 +25,8 @@ class Reference:
     def differences(self, new: Measurement) -> list[Difference]:
         if new.work not in self._differences:
             found = differences(self.first.results[0], new.results[0])
-            if (before := self.first.place.world_size) != new.place.world_size:
-                found.append(Difference("devices", str(before), str(new.place.world_size)))
+            if (before := self.first.work[1]) != (now := new.work[1]):
+                found.append(Difference("devices", str(before), str(now)))
             self._differences[new.work] = found
         return self._differences[new.work]
 

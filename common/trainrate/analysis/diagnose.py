@@ -26,12 +26,15 @@ from trainrate.analysis.gate import against_history, gate_nodes
 from trainrate.analysis.health import NodeHealth, examine_health, logged_gpus
 from trainrate.analysis.history import History, read_history
 from trainrate.analysis.inventory import HardwareFault, check_inventory, without_echoes
+from trainrate.analysis.links import Links, SlowLink, examine_links
 from trainrate.analysis.log_nodes import assign
 from trainrate.analysis.measurements import Measurement, by_node, gather
+from trainrate.analysis.peer_copies import slow_peer_copies
 from trainrate.analysis.policy import POLICY
 from trainrate.analysis.speed import Speed
 from trainrate.analysis.stragglers import find_stragglers
 from trainrate.analysis.trends import declines, falls, unrepeated
+from trainrate.results.fabric import is_fabric
 from trainrate.results.source import Log, Source
 from trainrate.v1.request_pb2 import Expectation
 
@@ -48,6 +51,7 @@ class Diagnosis:
     memory_errors: list[DeviceFault]
     failures: list[FailedJob]
     hardware_faults: list[Finding]
+    links: Links
     #: Losses against a node's or a device's own first run.
     declines: list[Finding]
     #: Missing work, rates that fell, and fingerprints without a majority.
@@ -66,10 +70,19 @@ class Diagnosis:
         return dict(Counter(each.model for each in hardware if each.place.world_size == 1))
 
     @property
+    def slow_links(self) -> list[SlowLink]:
+        """Those that are only suspected are among the open questions too."""
+        return [*self.links.slow, *(d for d in self.speed.doubts if isinstance(d, SlowLink))]
+
+    @cached_property
+    def is_fabric_only(self) -> bool:
+        return {is_fabric(measured.results[0]) for measured in self.measurements} == {True}
+
+    @property
     def faults(self) -> list[Finding]:
         """Apart from failed jobs."""
         regressions = (found for each in self.comparisons.values() for found in each.regressions)
-        hardware = *self.wrong_devices, *self.memory_errors, *self.hardware_faults
+        hardware = *self.wrong_devices, *self.memory_errors, *self.hardware_faults, *self.links.slow
         return [*hardware, *self.speed.faults, *self.floors.faults, *self.declines, *regressions]
 
     @property
@@ -120,6 +133,7 @@ class Diagnosis:
             "wrong device": len(self.wrong_devices),
             "memory fault": len(self.memory_errors),
             "hardware fault": len(self.hardware_faults),
+            "slow link": len(self.links.slow),
             "slow node": len(speed.slow_nodes),
             "slow device": len(speed.slow_devices),
             "failed probe": len(speed.failed_probes),
@@ -136,20 +150,25 @@ class Diagnosis:
                 f"Not checked: {', '.join(dict.fromkeys(['speed', *unchecked]))}."
             )
         unclear = speed.doubts or speed.unproven or self.floors.faults or self.floors.doubts
-        if not (speed.slow_devices or speed.slow_nodes or unclear):
+        if not (speed.slow_devices or speed.slow_nodes or unclear or self.is_fabric_only):
             parts.append("no slow device")
+        if self.links.cleared and not (self.slow_links or self.links.doubts):
+            parts.append(f"no slow link among {counted(self.links.cleared.total(), 'NIC')}")
         logged = {node for node, own in self.health.items() if own.files}
         if unmeasured := len(logged - by_node(self.measurements).keys()):
             parts.append(f"{counted(unmeasured, 'node')} with logs and no rate")
         unseen = " A wholly slow node shows only against other nodes or a baseline."
         if speed.peerless_nodes <= self.floors.covered:
             unseen = " A wholly slow node shows only against floors, from a loss of 15 to 20%."
+        if self.is_fabric_only:
+            return f"{'; '.join(parts)}. Only the network was measured."
         return "; ".join(parts) + "." + unseen * bool(speed.peerless_nodes and not speed.unproven)
 
     def document(self) -> dict[str, Any]:
         findings: dict[str, Sequence[Finding]] = {
             "slow_devices": self.speed.slow_devices,
             "slow_nodes": self.speed.slow_nodes,
+            "slow_links": self.slow_links,
             "failed_probes": self.speed.failed_probes,
             "below_floor": self.floors.faults,
             "wrong_devices": self.wrong_devices,
@@ -181,31 +200,36 @@ def examine(
     logs: Mapping[str, list[Log]] | None = None,
     expect: Expectation | None = None,
 ) -> Diagnosis:
-    results, measurements = history.results, gather(history.results)
-    baseline = Baseline(base.results if base else [], measurements)
-    wrong, disputed = check_fingerprints(measurements, baseline.measurements)
+    results, everything = history.results, gather(history.results)
+    links = examine_links(history.fabric_tests)
+    measurements, over_slow_links = links.sift(everything)
+    baseline = Baseline(base.results if base else [], everything)
+    wrong, disputed = check_fingerprints(everything, baseline.measurements)
     earlier = base.results if base else history.first
     nodes = dict.fromkeys(node for result in results for node in result.place.nodes)
+    nodes |= dict.fromkeys(node for test in history.fabric_tests for node in test.machines.values())
     health = examine_health(history.watched, logs or {}, expect)
     logged = logged_gpus(own for node, own in health.items() if node not in nodes)
     inventory = list(check_inventory(results, earlier, history.partly_seen, logged))
     inventory += (found for own in health.values() for found in own.findings("fail", "unknown"))
+    inventory += slow_peer_copies(measurements)
     fallen = list(burn_in_falls(measurements))
     inventory = without_echoes(inventory + [f for f in fallen if not isinstance(f, NotJudged)])
     diagnosis = Diagnosis(
         nodes=list(dict.fromkeys([*nodes, *health])),
         health=health,
         jobs=len(results),
-        measurements=measurements,
+        measurements=everything,
         speed=find_stragglers(measurements, baseline.measurements),
-        floors=check_floors(measurements),
+        floors=check_floors([m for m in measurements if not is_fabric(m.results[0])]),
         replayed=_replayed(history),
         wrong_devices=wrong,
         memory_errors=_untold(memory_errors(results), health),
-        failures=list(failed_jobs(results)),
+        failures=list(failed_jobs([*results, *links.absences])),
+        links=links,
         hardware_faults=[found for found in inventory if isinstance(found, HardwareFault)],
         declines=list(declines(history.first, measurements)),
-        doubts=[*unfinished_work(results), *unreplayed_steps(results), *disputed],
+        doubts=[*unfinished_work(results), *unreplayed_steps(results), *disputed, *links.doubts],
     )
     diagnosis.doubts += [found for found in inventory if not isinstance(found, HardwareFault)]
     told = {(measured.name, measured.place) for found in fallen for measured in found.evidence}
@@ -219,6 +243,7 @@ def examine(
         peers, excused = diagnosis.speed, POLICY.widest_lag
         diagnosis.speed = against_history(baseline, measurements, rules.limit, peers, excused)
         diagnosis.comparisons = gate_nodes(baseline, measurements, rules)
+    diagnosis.speed.not_judged += over_slow_links
     diagnosis.speed.not_judged += (found for found in fallen if isinstance(found, NotJudged))
     return diagnosis
 

@@ -10,6 +10,7 @@ from trainrate.analysis.baseline import Baseline
 from trainrate.analysis.findings import Finding, counted, listing, whereabouts
 from trainrate.analysis.measurements import Hardware, Measurement, has_rate
 from trainrate.hardware.outcome import Action
+from trainrate.results.fabric import is_fabric
 from trainrate.results.failures import OUT_OF_MEMORY, blames_node
 from trainrate.results.grouping import grouped
 from trainrate.results.place import Place
@@ -108,9 +109,12 @@ def missing_work(baseline: Baseline, results: Sequence[Result]) -> Iterator[Find
     for result in results if baseline.planned else ():
         for node in result.place.nodes:
             by_node.setdefault(node, []).append(result)
+    # One node has no fabric to test.
+    excused = [n for n, own in baseline.planned.items() if len(by_node) < 2 and is_fabric(own[0])]
+    models = {id(r): {d.model for d in r.devices} for r in (results if by_node else ())}
     for node, own in by_node.items():
-        ran = set(map(work_name, own))
-        expected = baseline.expected_names({d.model for result in own for d in result.devices})
+        ran = {*map(work_name, own), *excused}
+        expected = baseline.expected_names(set().union(*(models[id(result)] for result in own)))
         if lacking := [name for name in expected if name not in ran]:
             message = f"{node} lacks {listing(lacking, 20)}, which the baseline has."
             yield Finding(Place.on(node), message)

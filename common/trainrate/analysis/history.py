@@ -2,9 +2,10 @@
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from trainrate.results.fabric import is_fabric, node_results
 from trainrate.results.place import DeviceId, Place, set_place
 from trainrate.results.source import RunFacts, Source
 from trainrate.results.work import work_name
@@ -30,6 +31,20 @@ class Watched:
         return None if asked is None else Acceptance.FromString(asked)
 
 
+class _Names(dict[str, str]):
+    def __missing__(self, node: str) -> str:
+        return node
+
+
+@dataclass(frozen=True)
+class FabricTest:
+    #: When its run began.
+    time: float
+    result: Result
+    #: The machine behind each of its node names.
+    machines: Mapping[str, str]
+
+
 @dataclass
 class History:
     #: The latest reading of each workload on each device that is still there.
@@ -42,6 +57,8 @@ class History:
     machines: dict[str, str] = field(default_factory=dict)
     #: By machine.
     watched: defaultdict[str, Watched] = field(default_factory=lambda: defaultdict(Watched))
+    #: All of them, the latest first, since a later one may cover only some of the links.
+    fabric_tests: list[FabricTest] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -65,11 +82,14 @@ def read_history(sources: Sequence[Source], repeats_within: float = 0) -> Histor
     for label, facts, results in sorted(_runs(sources), key=lambda run: -run[1].time):
         gone = set[tuple[str, str]]()
         own: dict[str, _Machine] = {}
+        # A fabric test uses only as many GPUs as there are rails.
+        whole = {node for r in results if not is_fabric(r) for node in r.place.nodes}
         for node, slots in _slots(results).items():
             own[node] = machine = machines.find(node, slots, label, facts.time)
             history.machines.setdefault(node, machine.name)
             if machine.counted is None or machine.counted - facts.time <= repeats_within:
-                gone |= {(node, name) for name in machines.add(machine, slots, facts)}
+                seen = facts if node in whole else facts._replace(chose_devices=True)
+                gone |= {(node, name) for name in machines.add(machine, slots, seen)}
             else:
                 gone |= {(node, name) for name in slots if not machines.holds(machine, name, slots)}
         # Readings from before a GPU was replaced are of another machine.
@@ -79,10 +99,16 @@ def read_history(sources: Sequence[Source], repeats_within: float = 0) -> Histor
             place = Place.of(result)
             machine = own[place.nodes[0]]
             is_gone = not gone.isdisjoint(place.devices)
+            if is_fabric(result):
+                names = _Names({node: own[node].name for node in place.nodes})
+                history.fabric_tests.append(FabricTest(facts.time, result, names))
             if any(own[node].name != node for node in place.nodes):
                 result, place = _moved(result, {node: own[node].name for node in place.nodes})
-            work = work_name(result), place.nodes
+            work: Hashable = work_name(result), place.nodes
             uuids = tuple(device.uuid for device in result.devices if device.uuid)
+            if is_fabric(result):  # whichever devices drove it, and in any order
+                work, uuids = (work_name(result), frozenset(place.nodes)), ()
+                place = Place(place.nodes)
             key = work, uuids or place.devices
             # A job that failed early may not know its UUIDs, or even its devices.
             newest = latest.get(key if place.devices else work, facts.time)
@@ -94,11 +120,12 @@ def read_history(sources: Sequence[Source], repeats_within: float = 0) -> Histor
                 history.results.append(result)
             elif result.HasField("rate"):
                 first[key] = result
+            parts = node_results(result) if is_fabric(result) else {}
             for node in (node for node in place.nodes if is_kept or node in read):
                 watched = history.watched[node]
                 if not watched.facts or watched.facts.time == facts.time:
                     watched.facts = watched.facts or (facts if node in read else None)
-                    watched.results.append(result)
+                    watched.results.append(parts.get(node, result))
     history.first = list(first.values())
     history.partly_seen = {machine.name for machine in machines.all if machine.counted is None}
     return history

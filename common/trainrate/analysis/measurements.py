@@ -10,6 +10,7 @@ import numpy as np
 
 from trainrate.analysis.model import Table, as_log
 from trainrate.analysis.policy import POLICY
+from trainrate.results.fabric import is_fabric, world_size_of
 from trainrate.results.grouping import grouped
 from trainrate.results.importers.figures import SMALLEST
 from trainrate.results.place import Place
@@ -138,7 +139,7 @@ def _measurement(hardware: Hardware, key: WorkKey, results: list[Result]) -> Mea
         spread = statistics.stdev(logs) * student_95(2 * (count - 1)) / NORMAL_95
         error = max(error * POLICY.stated_noise, spread / math.sqrt(count))
     place, log = hardware.place, sum(logs) / count
-    work = key, place.world_size
+    work = key, world_size_of(results[0])
     return Measurement(hardware, place, key.name, work, results, log, error, unrepeated)
 
 
@@ -147,10 +148,21 @@ def _error(result: Result) -> float:
     rate = result.rate
     if 0 < rate.high - rate.low < math.inf:
         return (rate.high - rate.low) / rate.value / (2 * NORMAL_95)
+    if is_fabric(result):
+        return _error_of_fabric(result)
     count = sum(not window.warmup for window in result.windows)
     if count < 2:
         return _ERROR_OF_ONE_WINDOW * count
     return _standard_error(_span_logs(result, _measured_steps(result), min(count, _SPANS)))
+
+
+def _error_of_fabric(result: Result) -> float:
+    """From the scatter of the NICs that were cleared, each against the median of its rail."""
+    cleared = (n for n in result.fabric.nics if n.status == "cleared" and n.bandwidth > 0)
+    rails = grouped(cleared, lambda nic: nic.rail).values()
+    logs = [np.log([nic.bandwidth for nic in nics]) for nics in rails]
+    gaps = np.array([gap for own in logs for gap in own - np.median(own)])
+    return _standard_error(gaps) if len(gaps) > 2 else _ERROR_OF_ONE_WINDOW
 
 
 def paired_error(first: Result, second: Result) -> float | None:

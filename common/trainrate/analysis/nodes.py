@@ -74,7 +74,10 @@ def node_verdicts(diagnosis: Diagnosis) -> list[NodeVerdict]:
         count = len({each.name for each in measured.get(node, ())})
         basis, health = dict(_basis(diagnosis, node)), diagnosis.health.get(node)
         passes = [f"Every job of its {counted(count, 'workload')} succeeded.", *basis.values()]
-        passes = passes if count else ["Its speed was not checked: this rests on logs alone."]
+        if nics := diagnosis.links.cleared[node]:
+            passes.append(f"The fabric test cleared its {counted(nics, 'NIC')}.")
+        elif not count:
+            passes = ["Its speed was not checked: this rests on logs alone."]
         scope = list(filter(None, [health.basis if health else "", _replays(diagnosis, node)]))
         reasons = (faults[node] + doubts[node] or passes) + notes[node]
         verdict = NodeVerdict(

@@ -189,6 +189,15 @@ class Policy:
         "The loss of bandwidth against its peers that makes a NIC or an uplink slow",
         "Healthy NICs may be 1% apart, a pair has 1% noise, and a loss of 10% must be found",
     )
+    link_noise: float = _limit(
+        2.5,
+        "×",
+        "The same where it is more, as a multiple of how far repeated pairs typically fall short",
+        "Pairs that share a busy host scatter by 10 to 30%",
+    )
+    widest_link_loss: float = _limit(
+        0.7, "%", "The loss that no noise excuses", "A link at a quarter of its speed must be found"
+    )
     nic_failures: float = _limit(
         4,
         "",

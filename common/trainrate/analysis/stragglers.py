@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from trainrate.analysis.causes import PeerTelemetry
-from trainrate.analysis.links import slow_links
+from trainrate.analysis.links import slow_paths
 from trainrate.analysis.measurements import Hardware, Measurement, by_node
 from trainrate.analysis.model import as_log, rank
 from trainrate.analysis.policy import POLICY
 from trainrate.analysis.speed import Reporter, Row, Speed
+from trainrate.results.fabric import is_fabric
 from trainrate.results.grouping import grouped
 from trainrate.results.place import Place
 from trainrate.results.work import is_probe
@@ -60,7 +61,7 @@ class _Peers:
         reporter = Reporter(speed, PeerTelemetry(self._by_work), verb)
         for node in self._rank([own], [others], alike=False):
             reporter.add_node(node, devices.get(node.hardware.place.nodes, []))
-        speed.doubts += slow_links(self._by_work.values(), self._limits, speed.faults)
+        speed.doubts += slow_paths(self._by_work.values(), self._limits, speed.faults)
 
     def _rank(self, own: list[_Group], references: list[_Group], *, alike: bool) -> list[Row]:
         if not (judged := [hardware for group in own for hardware in group]):
@@ -83,7 +84,9 @@ class _Peers:
 
 
 def _nodes(measurements: list[Measurement]) -> _Group:
-    return {Hardware(Place.on(node)): own for node, own in by_node(measurements).items()}
+    """A fabric test has already held its nodes against each other."""
+    nodes = by_node(m for m in measurements if not is_fabric(m.results[0]))
+    return {Hardware(Place.on(node)): own for node, own in nodes.items()}
 
 
 def _devices(nodes: _Group) -> list[_Group]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from google.protobuf.struct_pb2 import Struct
 
+from trainrate.results.fabric import is_fabric, node_results, world_size_of
 from trainrate.results.importers.figures import LARGEST, SMALLEST
 from trainrate.results.place import Place
 from trainrate.results.runs import summarize
@@ -25,7 +26,11 @@ def digest_of(run: Run) -> RunDigest:
     for result in run.results:
         place = Place.of(result)
         model = result.devices[0].model if result.devices else ""
-        work = works.setdefault((WorkKey.of(result), place.world_size, model), len(works))
+        work = works.setdefault((WorkKey.of(result), world_size_of(result), model), len(works))
+        if is_fabric(result):
+            for name, part in node_results(result).items():
+                by_node[name].append((part, Place.of(part), work))
+            continue
         for name in place.nodes:
             by_node[name].append((result, place, work))
     for key, world_size, model in works:
@@ -42,7 +47,9 @@ def digest_of(run: Run) -> RunDigest:
         _add_outcomes(node, by_node[name])
         _identify(node, [result for result, _, _ in by_node[name]])
         gpus = [device for device in node.devices if not device.name.startswith("cpu")]
-        node.has_all_gpus = took_all and bool(gpus) and all(gpu.uuid for gpu in gpus)
+        # A fabric test uses only as many GPUs as there are rails.
+        is_whole = took_all and not all(is_fabric(result) for result, _, _ in by_node[name])
+        node.has_all_gpus = is_whole and bool(gpus) and all(gpu.uuid for gpu in gpus)
     return digest
 
 

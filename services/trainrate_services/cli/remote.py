@@ -33,7 +33,7 @@ def exit_status_of(run: Run, *, has_baseline: bool) -> int:
     if has_baseline or run.suite.HasField("acceptance"):
         return 0 if (verdict, run.state) == ("pass", State.STATE_SUCCEEDED) else 3
     if run.state == State.STATE_SUCCEEDED and verdict:  # with none, the analysis has failed
-        return 0
+        return 3 if any(r.fabric.untested or r.fabric.absent for r in run.results) else 0
     return 1 if run.state == State.STATE_FAILED else 3
 
 

@@ -17,13 +17,16 @@ from trainrate.files.values import spell
 from trainrate.hardware.floors import floor_for
 from trainrate.hardware.health.limits import PORT_ERRORS
 from trainrate.hardware.health.node import is_same
+from trainrate.results.fabric import is_fabric, node_results
 from trainrate.results.grouping import grouped
 from trainrate.results.place import Place
 from trainrate.results.work import work_name
+from trainrate.v1.fabric_pb2 import Nic
 from trainrate.v1.health_pb2 import GpuHealth, Health, PortHealth
 from trainrate.v1.result_pb2 import NodeVerdict, Result, Run, Software
 from trainrate_services.cli.commands.report.page import log_tail, page_templates
 from trainrate_services.cli.commands.report.wording import Column, Table
+from trainrate_services.cli.fabric import bit_rate, latency
 from trainrate_services.cli.terminal import amount
 
 #: The most serious first.
@@ -47,7 +50,7 @@ _COUNTERS = {
 }
 # A job that ran out of memory or time says nothing against its GPU.
 _DEVICE_CAUSES = ("wrong_result", "device_error", "unusable_device")
-_BROKEN = ("fail", "at fault", "lost", "down")
+_BROKEN = ("fail", "at fault", "lost", "down", "slow", "cut")
 
 
 def render_page(
@@ -80,12 +83,20 @@ def render_page(
 
 class _Fleet:
     def __init__(self, run: Run, diagnosis: Diagnosis) -> None:
-        self.health, self.measurements = diagnosis.health, by_node(diagnosis.measurements)
+        self.health = diagnosis.health
+        self.measurements = by_node(
+            m for m in diagnosis.measurements if not is_fabric(m.results[0])
+        )
         self.readings = grouped((h for r in run.results for h in r.health), lambda h: h.node)
         self.results = defaultdict[str, list[Result]](list)
+        self.nics: dict[str, list[Nic]] = {}
         for result in run.results:
+            parts = node_results(result) if is_fabric(result) else {}
             for node in result.place.nodes:
-                self.results[node].append(result)
+                self.results[node].append(parts.get(node, result))
+            self.nics |= grouped(result.fabric.nics, lambda nic: nic.node)
+        links = (*diagnosis.slow_links, *diagnosis.links.doubts)
+        self.need_partners = {node for link in links for node in link.place.nodes}
         failures = (job for job in diagnosis.failures if job.cause in _DEVICE_CAUSES)
         self.blamed = {finding.place for finding in (*diagnosis.faults, *failures)}
         self.blamed |= {m.place for fault in diagnosis.floors.faults for m in fault.evidence}
@@ -121,6 +132,7 @@ class _Gpu:
 class _Node:
     def __init__(self, verdict: NodeVerdict, machine: str, fleet: _Fleet) -> None:
         self.verdict, self.name, self._fleet = verdict, verdict.node, fleet
+        self._needs_partners = machine in fleet.need_partners
         self.action = _ACTIONS.get(verdict.action, _ACTIONS["retest"])
         self.results, self._measured = fleet.results[self.name], fleet.measurements.get(machine, [])
         self._readings = sorted(fleet.readings.get(self.name, []), key=lambda h: h.time.seconds)
@@ -229,6 +241,17 @@ class _Node:
             ),
         )
 
+    def nic_table(self) -> Table:
+        nics = self._fleet.nics.get(self.name, [])
+        return Table(
+            _texts("interface", (nic.interface for nic in nics)),
+            _badges("state", ["" if nic.status == "cleared" else nic.status for nic in nics]),
+            _texts("device", (nic.device for nic in nics)),
+            _texts("leaf", (nic.switch for nic in nics)),
+            Column("bandwidth", [bit_rate(n.bandwidth) if n.bandwidth else "" for n in nics]),
+            Column("latency", [latency(n.latency) if n.latency else "" for n in nics]),
+        )
+
     def rate_table(self) -> Table:
         """For each workload, its slowest device."""
         by_work = grouped(self._measured, lambda measured: measured.work).values()
@@ -263,7 +286,9 @@ class _Node:
         ]
 
     def command(self, command: str) -> str:
-        """The run's, for this node alone."""
+        """The run's, for this node alone, unless it takes others to test its links."""
+        if self._needs_partners:
+            return command
         words = shlex.split(command)
         while "--nodes" in words:
             del words[words.index("--nodes") : words.index("--nodes") + 2]

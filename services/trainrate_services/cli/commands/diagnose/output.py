@@ -56,6 +56,7 @@ def _print_findings(console: Console, diagnosis: Diagnosis) -> None:
     print_section(console, "Wrong results", diagnosis.wrong_devices)
     print_section(console, "Memory errors", diagnosis.memory_errors)
     print_section(console, "Hardware faults", diagnosis.hardware_faults)
+    print_section(console, "Slow links", diagnosis.links.slow)
     print_section(console, "Slow nodes", map(_slow, speed.slow_nodes))
     alone = (lag for lag in speed.slow_devices if not lag.whole_node)
     print_section(console, "Slow devices", map(_slow, alone))

@@ -10,6 +10,7 @@ from trainrate.analysis.findings import EXIT_STATUS, counted, listing, outcome, 
 from trainrate.results.grouping import grouped
 from trainrate.results.place import Place
 from trainrate.v1.result_pb2 import Run, State
+from trainrate_services.cli.fabric import print_fabric
 from trainrate_services.cli.findings import print_nodes, print_section, print_verdict
 from trainrate_services.cli.terminal import amount, make_console, make_table
 
@@ -48,6 +49,8 @@ def _print_summary(console: Console, run: Run) -> None:
         for (name, message), results in alike.items()
     )
     print_section(console, "Failed jobs", lines)
+    for result in run.results:
+        print_fabric(console, result)
 
 
 def _rows(run: Run) -> Iterator[list[str]]:
