@@ -21,7 +21,7 @@ _COLUMN = re.compile(r'"([^"]*)"|((?:\[[^\[\]]*\]|[^,;\s])+)')
 _SETTING = re.compile(r'(?<!\S)(\w+)\s*=\s*("[^"]*"|(?!\w+=)\S*)')
 _SLURM_LINE = re.compile(r"(switch|block|linkspeed|nodes)\w*\s*=|include\s+\S*[./]", re.I)
 _YAML_LINE = re.compile(r"[-{\[%]|.*:(\s|$)")
-_YAML_FORMS = "Write `leaf1: [node1, node2]` for each leaf, or `node1: leaf1` for each node."
+_FORMS = "Write `leaf1: [node1, node2]` for each leaf, or `node1 leaf1` for each node."
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,9 @@ def read_topology(path: Path, nodes: Collection[str] = ()) -> list[Switch]:
     else:
         entries = list(_columns(lines))
     if not any(entry.hosts for entry in entries):
-        raise UsageError(f"{path} puts no node under a leaf switch. {_YAML_FORMS}")
+        raise UsageError(f"{path} puts no node under a leaf switch. {_FORMS}")
     _cabling(entries, nodes)
-    hosts = defaultdict(list[str])
+    hosts = defaultdict[tuple[str, tuple[str, ...]], list[str]](list)
     for entry in entries:
         hosts[entry.leaf, tuple(entry.interfaces)] += entry.hosts
     return [Switch(name=leaf, nodes=own, interfaces=rails) for (leaf, rails), own in hosts.items()]
@@ -69,7 +69,7 @@ def leaf_switches(topology: Sequence[Switch], nodes: Sequence[str]) -> Callable[
         swapped = {leaf.name for leaf in topology} & set(missing)
         remedy = "Put every node of the run under its leaf switch, by this name."
         if swapped:
-            remedy = f"It has {min(swapped)} as the name of a leaf. {_YAML_FORMS}"
+            remedy = f"It has {min(swapped)} as the name of a leaf. {_FORMS}"
         raise UsageError(f"The topology omits {list_nodes(missing, 10)}. {remedy}")
 
     def leaf_of(node: str, interface: str) -> str:
@@ -183,7 +183,10 @@ def _columns(lines: Iterable[tuple[str, str]]) -> Iterator[_Entry]:
 def _document(path: Path) -> Iterator[_Entry]:
     table = read_document(path, keep_spelling=True)
     if not isinstance(table, Table):
-        raise UsageError(f"{path} does not map leaves to nodes. {_YAML_FORMS}")
+        raise UsageError(f"{path} does not map leaves to nodes. {_FORMS}")
+    inner = next(iter(table.values()), None)
+    if len(table) == 1 and isinstance(inner, Table) and "nodes" not in inner:
+        table = inner  # under a heading, such as `switches`
     by_node = not any(_holds_nodes(value) for value in table.values())
     for key, value in table.items():
         where = f"{path}, line {table.lines[key]}"
@@ -196,7 +199,7 @@ def _document(path: Path) -> Iterator[_Entry]:
         if nested or "nodes" not in leaf or leaf.keys() - {"nodes", "interfaces"}:
             raise UsageError(
                 f"{where}: the leaf {brief(key)} needs a list of nodes, or `nodes` and "
-                f"`interfaces`. {_YAML_FORMS}"
+                f"`interfaces`. {_FORMS}"
             )
         yield _Entry(key, _terms(leaf["nodes"]), _terms(leaf.get("interfaces")), where)
 
