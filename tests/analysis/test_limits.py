@@ -18,6 +18,7 @@ from tests.analysis.fleets import (
     slowed,
     uncertain,
 )
+from tests.analysis.test_peer_copies import copied, two_sockets
 from tests.monitoring.test_alerts import LIMITS_OF_ALERTS
 from trainrate.analysis.compare import compare
 from trainrate.analysis.comparison import Rules
@@ -132,6 +133,7 @@ CHECKS = {
         2,
         3,
     ),
+    "pcie_lag": (lambda x: fails(copied(two_sockets, slow={(0, 1): x})), 0.33, 0.37),
     "fast_minority": (lambda x: diagnosed(fast_nodes(x)).verdict != "pass", 2, 3),
     "same_within": (
         lambda x: compared(*noisy_pair(x, ["gpt"])).workloads[0].verdict != "same",

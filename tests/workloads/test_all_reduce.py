@@ -4,6 +4,7 @@ import torch
 from tests.processes import run_json, two_cores
 from tests.support import train_steps
 from trainrate.errors import Unsupported, WrongResult
+from trainrate_services.workloads._shared.collectives import Numbers
 from trainrate_services.workloads.all_reduce import train as all_reduce
 
 TRAIN = all_reduce.train
@@ -18,9 +19,9 @@ def stand_in_for_others(monkeypatch, ranks, spoil=lambda number, buffers: None):
         return TRAIN(params, ctx)
 
     def add_up(buffer):
-        terms = (all_reduce.terms(len(buffer), r, ranks, 0, buffer.device) for r in range(ranks))
-        if torch.equal(buffer, next(terms)[0]):
-            others[:] = [own for own, _ in terms]
+        numbers = Numbers(len(buffer), 0, buffer.device)
+        if torch.equal(buffer, numbers.of(0)):
+            others[:] = map(numbers.of, range(1, ranks))
         buffers = [buffer, *others]
         total = sum(buffers)
         for each in buffers:

@@ -32,7 +32,7 @@ NONDETERMINISTIC_ON_CUDA = {
 def watch_steps(monkeypatch, name, timed, train=None, **arguments):
     """The work of the steps that meet the shapes, and that of `timed` more."""
     workload = builtin_workload(name)
-    if workload.spec.placement == "together":  # this stands in for the other ranks
+    if workload.spec.placement in ("together", "per_node"):  # this stands in for the other devices
         own_tests(name).observe_items(monkeypatch)
     watch = DeviceWatch(monkeypatch)
     train = watch.watching(train or workload.import_train())

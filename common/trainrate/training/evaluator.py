@@ -13,6 +13,7 @@ from trainrate.training import checkpoints
 from trainrate.training.context import Context, TrainingState
 from trainrate.training.job import Job
 from trainrate.training.process_group import ProcessGroup
+from trainrate.v1.result_pb2 import Result
 
 
 class Evaluator:
@@ -54,13 +55,15 @@ class Evaluator:
             self._save("last.safetensors")
         return quality if job.evaluate and job.rank == 0 else {}
 
-    def run_finishers(self) -> dict[str, float]:
-        """Return the metrics that they give."""
+    def run_finishers(self, result: Result) -> dict[str, float]:
+        """Return the metrics that they give. A built-in one may give a part of `result` instead."""
         metrics: dict[str, float] = {}
         for finisher in self._state.finishers if self._participates else []:
             with self._inference():
                 if isinstance(values := finisher(), Mapping):
                     metrics |= {name: float(value) for name, value in values.items()}
+                elif isinstance(values, Result):
+                    result.MergeFrom(values)
         return metrics
 
     @property
@@ -114,7 +117,7 @@ class Evaluator:
             yield
         for part, mode in modes:
             part.training = mode
-        if self._state.sharded:
-            for model in self._state.models:
-                # The root stays unsharded for a backward pass, which never comes.
+        for model in self._state.models:
+            # FSDP2's root stays unsharded for a backward pass, which never comes.
+            if self._state.sharded and hasattr(model, "reshard"):
                 cast(Any, model).reshard()

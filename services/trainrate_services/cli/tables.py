@@ -15,6 +15,7 @@ from trainrate.timing.doubts import in_words, margin_of
 from trainrate.v1.event_pb2 import Progress, RunSummary
 from trainrate.v1.result_pb2 import Rate, Result, Run, State
 from trainrate_services.cli.escaping import plain
+from trainrate_services.cli.interconnect import print_probe_tables
 from trainrate_services.cli.profile import print_profiles
 from trainrate_services.cli.terminal import make_console, make_table, number
 from trainrate_services.coordinator.durations import busiest_node, longest_measuring
@@ -88,6 +89,7 @@ def print_run(run: Run, progress: Mapping[int, Progress], *, verdicts: bool = Tr
     console = make_console()
     console.print(results_table(run.results, [progress.get(i) for i in range(len(run.results))]))
     for result in run.results:
+        print_probe_tables(console, result, label(result))
         if lines := list(_details(result)):
             console.print(f"\n{label(result)}", style="bold")
             console.print("\n".join(f"  {line}" for line in lines), soft_wrap=True)
@@ -120,6 +122,8 @@ def _details(result: Result) -> Iterable[str]:
         cost = result.efficiency
         flops = number(result.rate.value * cost.flops_per_item / 1e12)
         ratio = f"{utilization_name(result)} {cost.peak_ratio:.0%}"
+        if 0 < cost.mfu < cost.hfu:
+            ratio = f"HFU {cost.hfu:.0%} (MFU {cost.mfu:.0%} without recomputation)"
         yield f"{flops} TFLOP/s, {ratio} of the {cost.peak_source} peak"
     if result.HasField("partial_rate"):
         seconds = in_words(sum(window.seconds for window in result.windows if not window.warmup))
