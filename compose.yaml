@@ -90,9 +90,12 @@ services:
         bandwidth=bandwidth:50051
         bert=bert:50051
         calibrate=calibrate:50051
+        checkpoint=checkpoint:50051
+        collectives=collectives:50051
         convnet=convnet:50051
         dcgan=dcgan:50051
         diffusion=diffusion:50051
+        fabric=fabric:50051
         gpt=gpt:50051
         image_synthesis=image-synthesis:50051
         input_gradients=input-gradients:50051
@@ -102,6 +105,7 @@ services:
         moe=moe:50051
         ncf=ncf:50051
         ocr=ocr:50051
+        peer_copy=peer-copy:50051
         polynomial=polynomial:50051
         protonet=protonet:50051
         reinforce=reinforce:50051
@@ -155,6 +159,16 @@ services:
     image: trainrate/calibrate
     build: {<<: *build, args: {<<: *build-args, WORKLOAD: calibrate}}
 
+  checkpoint:
+    <<: *worker
+    image: trainrate/checkpoint
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: checkpoint}}
+
+  collectives:
+    <<: *worker
+    image: trainrate/collectives
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: collectives}}
+
   convnet:
     <<: *worker
     image: trainrate/convnet
@@ -169,6 +183,11 @@ services:
     <<: *worker
     image: trainrate/diffusion
     build: {<<: *build, args: {<<: *build-args, WORKLOAD: diffusion, EXTRA: diffusion}}
+
+  fabric:
+    <<: *worker
+    image: trainrate/fabric
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: fabric}}
 
   gpt:
     <<: *worker
@@ -214,6 +233,11 @@ services:
     <<: *worker
     image: trainrate/ocr
     build: {<<: *build, args: {<<: *build-args, WORKLOAD: ocr}}
+
+  peer-copy:
+    <<: *worker
+    image: trainrate/peer-copy
+    build: {<<: *build, args: {<<: *build-args, WORKLOAD: peer_copy}}
 
   polynomial:
     <<: *worker

@@ -13,10 +13,11 @@ from trainrate_services.workloads import builtin_workload, workload_names
 PROBES = {"matmul", "memory", "bandwidth", "all_reduce"}
 
 
-def test_all_holds_every_workload_and_only_all_reduce_needs_two_devices():
+def test_all_holds_every_workload_and_only_the_probes_of_links_need_two_devices():
     entries = builtin_suite("all").workloads
     assert [entry.workload for entry in entries] == workload_names()
-    assert [entry.workload for entry in entries if entry.min_devices] == ["all_reduce"]
+    need_two = [entry.workload for entry in entries if entry.min_devices]
+    assert need_two == ["all_reduce", "collectives", "peer_copy"]
 
 
 def test_acceptance_holds_the_probes_and_eight_workloads_with_valid_gpu_settings():

@@ -29,9 +29,10 @@ def builtin_suite(name: str) -> Suite:
 def _entry_in_all(workload: str) -> SuiteEntry:
     """A workload that is spread over several devices by default measures the links between them."""
     placement = builtin_workload(workload).spec.placement
+    is_of_storage = workload == "checkpoint"  # which one device can measure
     return SuiteEntry(
         workload=workload,
-        min_devices=2 if placement in ("together", "per_node") else 0,
+        min_devices=2 if placement in ("together", "per_node") and not is_of_storage else 0,
         min_nodes=2 if placement == "pairs" else 0,
     )
 

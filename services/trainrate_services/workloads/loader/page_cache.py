@@ -3,20 +3,18 @@
 import os
 from pathlib import Path
 
-import psutil
 from torch import Tensor
 
 from trainrate.files.reading import open_bytes
 from trainrate.training import Unsupported
 from trainrate_services.datasets.images import decode_image
-
-_IN_MEMORY = ("tmpfs", "ramfs")
+from trainrate_services.workloads._shared.file_systems import IN_MEMORY, file_system
 
 
 def prepare_to_bypass(files: list[Path], *, just_written: bool) -> None:
     if not hasattr(os, "posix_fadvise"):
         raise Unsupported("bypass_cache needs Linux. Run without it.")
-    if (kind := file_system(files[0])) in _IN_MEMORY:
+    if (kind := file_system(files[0])) in IN_MEMORY:
         raise Unsupported(
             f"{files[0].parent} is in memory ({kind}), so there is no disk to read from. "
             "Set TMPDIR to a folder on a disk, or name a dataset on one."
@@ -25,11 +23,6 @@ def prepare_to_bypass(files: list[Path], *, just_written: bool) -> None:
         for file in files:
             with file.open("rb") as stream:
                 os.fsync(stream.fileno())
-
-
-def file_system(path: Path) -> str:
-    kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
-    return next((kinds[folder] for folder in path.resolve().parents if folder in kinds), "")
 
 
 def read_uncached(path: Path) -> Tensor:
