@@ -1,3 +1,4 @@
+import platform
 import subprocess
 import sys
 import time
@@ -9,7 +10,9 @@ from prometheus_client import REGISTRY
 from tests.processes import DIRECT
 from tests.timing.support import Clock
 from trainrate.meter import Meter
+from trainrate.results.runs import read_run
 from trainrate.timing.timer import Timer
+from trainrate.v1.result_pb2 import State
 
 GAUGE = "trainrate_throughput_items_per_second"
 
@@ -82,3 +85,56 @@ def test_it_does_not_import_torch():
         "print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
+def test_it_saves_an_ordinary_run_and_never_over_another(clock, tmp_path):
+    meter = Meter("saved", unit="images")
+    clock.now += 1
+    while not meter.step(32):
+        clock.now += 0.125
+    meter.save(tmp_path / "new")
+    with pytest.raises(FileExistsError, match="holds a run"):
+        meter.save(tmp_path / "new")
+    meter.close()
+    run = read_run(tmp_path / "new/run.json")
+    (result,) = run.results
+    assert run.state == result.state == State.STATE_SUCCEEDED
+    assert (result.name, result.device, result.rate.value) == ("saved", "cpu", 256)
+    assert result.software.python == platform.python_version()
+    assert result.telemetry.hosts
+
+
+RANK = """
+import time, torch.distributed as dist
+from trainrate.meter import Meter
+from trainrate.timing import peers
+
+dist.init_process_group("gloo")
+rank, steps = dist.get_rank(), 0
+meter = Meter("all", max_duration=0.5)
+while not meter.step(10 + rank):
+    steps += 1
+    time.sleep(0.002 * (1 + rank))
+open(f"steps-{rank}", "w").write(str(steps))
+meter.save("run")
+if rank == 0:
+    peers.ROLL_CALL_SECONDS = 0.1
+    alone = Meter("only on rank 0", max_duration=0.1)
+    while not alone.step(1):
+        time.sleep(0.002)
+    alone.save("alone")
+dist.barrier()
+dist.destroy_process_group()
+"""
+
+
+@pytest.mark.e2e
+def test_the_ranks_of_torchrun_add_up_and_a_meter_on_one_rank_does_not_hang(tmp_path):
+    (tmp_path / "rank.py").write_text(RANK)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    subprocess.run([*torchrun, "rank.py"], cwd=tmp_path, check=True)
+    (together,), (alone,) = (read_run(tmp_path / d / "run.json").results for d in ("run", "alone"))
+    assert (together.device, alone.device) == ("cpu:0,cpu:1", "cpu")
+    assert all(window.items == 21 * window.steps for window in together.windows)
+    assert all(window.items == window.steps for window in alone.windows)
+    assert (tmp_path / "steps-0").read_text() == (tmp_path / "steps-1").read_text()

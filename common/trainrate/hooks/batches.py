@@ -70,10 +70,11 @@ class Batches:
             for epoch, fetches in by_epoch.items()
             if (given := [fetch for fetch in fetches if fetch.samples != 0])
         }
-        fewest = min(signs.values(), default=0)
+        fewest = min((count for count in signs.values() if count is not None), default=0)
         had_batch = False
         for epoch, fetches in by_epoch.items():
-            if signs.get(epoch, fewest if epoch.loader.fed_step else -1) == fewest:
+            # One that only began or ended is training if its loader has been.
+            if signs[epoch] == fewest if epoch in signs else epoch.loader.fed_step:
                 had_batch |= self._count(epoch, fetches, report, thread)
             else:
                 report.validation += fetches[-1].ended - fetches[0].began
@@ -81,17 +82,22 @@ class Batches:
         self._backwards_at_step = self.backwards
         return had_batch
 
-    def _signs_of_validation(self, epoch: Epoch, given: list[Fetch]) -> int:
-        """No sign is proof, so of a step's epochs those with the fewest are its training data."""
+    def _signs_of_validation(self, epoch: Epoch, given: list[Fetch]) -> int | None:
+        """None if it is surely no training data. Of the others, those with the fewest are."""
         loader, last = epoch.loader, given[-1]
+        is_new = loader.fed_step is None
+        without_grad = not last.with_grad
+        in_eval_mode = last.in_eval_mode and not self.in_eval_mode and is_new
         is_dropped = epoch.iterator() is None and (
             len(given) > 1 or loader.fed_step != self._steps - 1
         )
-        return (
-            (not last.with_grad)
-            + (last.in_eval_mode and not self.in_eval_mode and loader.fed_step is None)
-            + (not epoch.has_trained and (epoch.is_exhausted or is_dropped))
-        )
+        ended_untrained = not epoch.has_trained and (epoch.is_exhausted or is_dropped)
+        outnumbers_backwards = len(given) > max(1, self.backwards - self._backwards_at_step)
+        if ended_untrained and (without_grad or outnumbers_backwards):
+            return None
+        if without_grad and is_new and self._steps > 1:
+            return None
+        return without_grad + in_eval_mode + ended_untrained
 
     def _count(self, epoch: Epoch, fetches: list[Fetch], report: Report, thread: int) -> bool:
         loader = epoch.loader

@@ -71,6 +71,11 @@ class Profiled:
 
 
 @dataclass
+class Stopping:
+    """It has read the answer `stop`. Until then it may have been busy, as with a checkpoint."""
+
+
+@dataclass
 class Crash:
     """An exception has ended a process, which need not have taken any step."""
 
@@ -86,7 +91,7 @@ UNCOUNTED = {
     "kept_batches": "its steps go on with no new batch from a DataLoader, as with itertools.cycle",
     "unknown_size": "its DataLoader has batch_size=None, and the shapes leave a batch's size open",
 }
-_KINDS = {kind.__name__: kind for kind in (Hello, Report, Answer, Profiled, Crash)}
+_KINDS = {kind.__name__: kind for kind in (Hello, Report, Answer, Profiled, Stopping, Crash)}
 
 
 def encode(message: object) -> bytes:

@@ -22,6 +22,8 @@ def introduce(torch: Any, devices: Sequence[Any]) -> Hello:
         "environment": dict(os.environ),
     }
     identities = [identify(torch, device) for device in devices] or [{"name": "cpu"}]
+    if hasattr(os, "sched_getaffinity"):
+        identities = [{**each, "cores": sorted(os.sched_getaffinity(0))} for each in identities]
     hello = Hello(os.getpid(), socket.gethostname(), 0, 1, identities, software)
     if torch is None:
         return hello

@@ -48,11 +48,13 @@ def watch_loaders(steps: Steps) -> None:
         base.__next__,
     )
     make_iterator = dataloader.DataLoader.__iter__
-    loaders: weakref.WeakKeyDictionary[Any, Loader] = weakref.WeakKeyDictionary()
+    loaders: dict[int, Loader] = {}  # by id, as a subclass need not be hashable
     thread = _Thread()
 
     def begin_epoch(iterator: Any, loader: Any) -> None:
-        known = loaders.setdefault(loader, Loader())
+        if not (known := loaders.get(id(loader))):
+            known = loaders[id(loader)] = Loader()
+            weakref.finalize(loader, loaders.pop, id(loader))
         setattr(iterator, _EPOCH, Epoch(known, weakref.ref(iterator), steps.batches.backwards))
 
     def record(epoch: Epoch, began: float, samples: int | None, by_shape: bool = False) -> None:

@@ -20,7 +20,7 @@ from .loaders import watch_loaders
 from .steps import Steps
 
 
-def install() -> None:
+def install() -> Steps:
     steps = Steps()
     os.register_at_fork(after_in_child=steps.reset)
     atexit.register(steps.finish)
@@ -28,6 +28,7 @@ def install() -> None:
     _watch_training(steps)
     watch_loaders(steps)
     _stop_with_children()
+    return steps
 
 
 def _eager(function: Callable[..., Any]) -> Callable[..., Any]:

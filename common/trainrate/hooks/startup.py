@@ -9,18 +9,20 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
+from pathlib import Path
 from types import ModuleType
 
-from . import FOLDER, PYTHON_STARTED, TORCH_IMPORTED
+from . import FOLDER, PACKAGE, PYTHON_STARTED, TORCH_IMPORTED
 
 
 def start() -> None:
     _note(PYTHON_STARTED)
-    sys.path[:] = [entry for entry in sys.path if entry != str(FOLDER.parent)]
+    others = [entry for entry in sys.path if not os.access(Path(entry, PACKAGE), os.F_OK)]
+    sys.path[:] = [*others, str(FOLDER.parent)]
     sys.meta_path.insert(0, _AfterImport("torch", _hook_torch))
     atexit.register(_report_exception)
     # The environment's own, which ours has hidden.
-    if (spec := PathFinder.find_spec("sitecustomize")) and spec.loader:
+    if (spec := PathFinder.find_spec("sitecustomize", others)) and spec.loader:
         sys.modules["sitecustomize"] = module = module_from_spec(spec)
         spec.loader.exec_module(module)
 

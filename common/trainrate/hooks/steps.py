@@ -12,7 +12,7 @@ import torch
 
 from . import FOLDER, facts
 from .batches import Batches, Fetch
-from .channel import MOST_STEPS_WITHOUT_BATCH, Answer, Channel, Profiled, Report
+from .channel import MOST_STEPS_WITHOUT_BATCH, Answer, Channel, Profiled, Report, Stopping
 
 _SYNCHRONIZED = ("cuda", "xpu", "mps")
 
@@ -163,6 +163,8 @@ class Steps:
     def _stop(self) -> NoReturn:
         """`finally` blocks and atexit run; `except Exception` and code after the loop do not."""
         self._synchronize()  # so that no other rank still waits for this one's kernels
+        if self._channel:
+            self._channel.send(Stopping())
         main = threading.main_thread()
         if threading.current_thread() is not main and main.is_alive():
             exit_in = ctypes.pythonapi.PyThreadState_SetAsyncExc

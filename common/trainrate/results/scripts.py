@@ -22,7 +22,7 @@ def describe(result: Result, ranks: Sequence[Hello]) -> None:
     for rank in ranks:
         devices = [Device(**fields, node=rank.node) for fields in rank.devices]
         for device in devices:
-            device.cores.extend(allowed_cores())
+            device.cores[:] = list(device.cores) or allowed_cores()
             if not device.model:
                 device.model, device.memory_bytes = cpu_model(), psutil.virtual_memory().total
             if device.name == "cpu" and len(ranks) > 1:
@@ -35,7 +35,7 @@ def describe(result: Result, ranks: Sequence[Hello]) -> None:
         result.transports.append("gloo")
     software = ranks[0].software
     software = software | {"environment": speed_variables(software["environment"])}
-    ParseDict(software, result.software, ignore_unknown_fields=True)
+    ParseDict(software, result.software)
     result.software.trainrate, result.software.driver = version("trainrate"), driver_version()
 
 

@@ -67,7 +67,7 @@ class Timer:
         self.merge = merge
         self.due = Due()
         self._synchronize = synchronize
-        self._when_due = when_due or self._has_its_steps
+        self._when_due = when_due or (lambda: self.has_its_steps)
         self._rule = StoppingRule(limits)
         self._step_times = StepTimes()
         self._measured = False
@@ -146,6 +146,11 @@ class Timer:
         return bool(self._step_ends)
 
     @property
+    def has_its_steps(self) -> bool:
+        """Only a distributed window waits for a count of them."""
+        return not self.merge or len(self._step_ends) >= self.due.steps
+
+    @property
     def rate(self) -> float | None:
         """The rate so far; None during the minimum warm-up."""
         return self.result().rate.value if self._later_seconds else None
@@ -194,9 +199,6 @@ class Timer:
             self._warmup_seconds < self.limits.warmup
             and self._total_items < self.limits.max_count * WARMUP_FRACTION
         )
-
-    def _has_its_steps(self) -> bool:
-        return not self.merge or len(self._step_ends) >= self.due.steps
 
     def _plan_next(self, last: Window) -> None:
         limits = self.limits

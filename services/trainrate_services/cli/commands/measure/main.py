@@ -51,8 +51,7 @@ def measure(
         unit=unit or "samples",
         options=options,
     )
-    if "command" in result.software.DESCRIPTOR.fields_by_name:
-        result.software.command = shown(words)
+    result.software.command = shown(words)
     result.started.GetCurrentTime()
     set_place(result, Place.on(socket.gethostname()))
     folder = RunFolder(out, replace=False, tensorboard=False)
@@ -89,7 +88,7 @@ async def _run(session: Session, words: tuple[str, ...], as_json: bool) -> None:
 
 def _ending(session: Session) -> str:
     steps = counted(session.tally.steps, "step")
-    if session.was_stopped or session.status is None:
+    if session.ranks.are_stopping or session.status is None:
         return f"\ntrainrate ended the script after {steps}."
     return f"\nThe command ended with status {session.status} after {steps}."
 

@@ -47,7 +47,9 @@ def conclude(session: Session) -> Result:
 
 def notices(session: Session) -> Iterator[str]:
     tally = session.tally
-    if tally.by_shape and not tally.uncounted:
+    if tally.uncounted:
+        return
+    if tally.by_shape:
         yield (
             "Its DataLoader does not tell a batch's size, so that is the first dimension of the "
             "batch's tensors. If that is not the samples', give --items-per-step."
@@ -91,7 +93,7 @@ def _failure(session: Session) -> Failure | None:
     pids = {rank.hello.pid for rank in session.ranks.members}
     if session.status or any(crash.pid in pids or not steps for crash in crashes):
         return _crash(session, f"The command {_ending(session.status)} {when}.")
-    if steps < 2:
+    if len(session.tally.timer.windows) < 2:
         message = f"The command {_ending(session.status)} {when}, so there is no rate."
         hint = "Let it train for longer." if steps else why_no_step(session.events)
         return Failure(cause="unsupported", message=f"{message} {hint}")
@@ -138,8 +140,9 @@ def _warnings(session: Session) -> Iterator[str]:
             "counts, with its process group."
         )
     if not session.is_measured:
-        yield f"The script ended by itself after {counted(tally.steps, 'step')}, before it was due."
+        steps = counted(tally.steps, "step")
+        yield f"The script ended by itself after {steps}, before the measurement was over."
     elif session.was_killed:
-        yield f"The script was killed, as it had not exited {EXIT_SECONDS:g} s after it was stopped."
+        yield f"The script had not exited {EXIT_SECONDS:g} s after its stop, and was killed."
     elif session.status:
         yield f"After the measurement, the command {_ending(session.status)}."

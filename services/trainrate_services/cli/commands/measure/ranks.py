@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trainrate.hooks.channel import Answer, Crash, Hello, Profiled, Report, decode, encode
+from trainrate.hooks.channel import Answer, Crash, Hello, Profiled, Report, Stopping, decode, encode
 
 _LONGEST_MESSAGE = 2**28
 
@@ -31,7 +31,8 @@ class Ranks:
         self.crashes: list[Crash] = []
         #: How many processes took steps, and are not members.
         self.strangers = 0
-        #: What those are told.
+        self.are_stopping = False
+        #: What strangers are told.
         self.dismissal = Answer("ignore")
         self._is_open = True
         self._has_one, self._has_all = asyncio.Event(), asyncio.Event()
@@ -69,6 +70,8 @@ class Ranks:
                     rank = self._admit(Rank(message, writer))
                 elif isinstance(message, Crash):
                     self.crashes.append(message)
+                elif isinstance(message, Stopping):
+                    self.are_stopping = True
                 elif rank:
                     rank.messages.put_nowait(message)
         if rank:

@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 import psutil
@@ -42,7 +42,7 @@ class Script:
         """Suspends the shells above the ranks, which would go on to their next command."""
         with suppress(psutil.Error):
             first, *others = (self._ancestry(pid) for pid in ranks)
-            for child, parent in zip(first, first[1:], strict=False):
+            for child, parent in pairwise(first):
                 if all(parent in other for other in others) and _is_shell(parent):
                     parent.suspend()
                     self._held.append((parent, child))

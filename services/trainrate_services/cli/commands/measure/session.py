@@ -11,6 +11,7 @@ from pathlib import Path
 from trainrate import hooks
 from trainrate.hardware.telemetry.monitor import Monitor
 from trainrate.hooks.channel import Answer, Profiled, Report
+from trainrate.results.place import Place
 from trainrate.results.scripts import describe
 from trainrate.rpc.scratch import scratch_folder
 from trainrate.v1.result_pb2 import Result
@@ -42,7 +43,6 @@ class Session:
     # How it went.
     status: int | None = None
     is_measured: bool = False
-    was_stopped: bool = False
     was_killed: bool = False
     is_out_of_step: bool = False
     is_cancelled: bool = False
@@ -83,7 +83,7 @@ class Session:
         """Returns once the script has ended, or has had its chance to."""
         now = asyncio.get_running_loop().time
         quiet_until: float | None = now() + _QUIET_SECONDS
-        while not (self.was_stopped or await script.ends_within(0.25)):
+        while not (self.ranks.are_stopping or await script.ends_within(0.25)):
             if following.done():
                 following.result()
             if now() >= self._deadline.when:
@@ -101,7 +101,7 @@ class Session:
         """A script that steps is stopped at its next window, and any other gets a Ctrl-C."""
         if self.ranks.members and await script.ends_within(_INTERRUPTED_SECONDS):
             return
-        if not (self.was_stopped and await script.ends_within(EXIT_SECONDS)):
+        if not (self.ranks.are_stopping and await script.ends_within(EXIT_SECONDS)):
             script.send(signal.SIGINT)
             await script.ends_within(_INTERRUPTED_SECONDS)
 
@@ -110,12 +110,12 @@ class Session:
         await ranks.gather(PATIENCE)
         await asyncio.to_thread(describe, self.result, [rank.hello for rank in ranks.members])
         self._monitor.start([script.pid], self.result.devices)
+        on_cpu = Place.of(self.result).is_cpu
         while reports := await self._next_reports():
-            if reports[0].is_cut_short and not self._can_use(reports):
-                break
             if not tally.steps:
                 self._deadline = self._deadlines.of_measuring(asyncio.get_running_loop().time())
-            tally.add(reports)
+            # Steps with no sync after them may still have been queued on an accelerator.
+            tally.add(reports, is_timed=on_cpu or not reports[0].is_cut_short)
             if reports[0].is_cut_short:
                 break
             self.is_measured = tally.timer.progress >= 1
@@ -150,11 +150,6 @@ class Session:
         agree = len(reports) == len(waits) and len({len(each.ends) for each in reports}) == 1
         return reports if agree else []
 
-    def _can_use(self, reports: Sequence[Report]) -> bool:
-        """Steps with no sync after them may still have been queued on an accelerator."""
-        on_cpu = all(device.name.startswith("cpu") for device in self.result.devices)
-        return on_cpu or reports[0].steps_without_batch > 0 == reports[0].samples
-
     async def _profile(self) -> None:
         windows = self.tally.result().windows
         steady = [window for window in windows if not window.warmup]
@@ -170,7 +165,6 @@ class Session:
             self.profile_failure = failures[0]
 
     def _stop(self, script: Script) -> None:
-        self.was_stopped = True
         self.ranks.dismissal = Answer("stop")
         (self._private / hooks.STOPPED).touch()
         script.hold_shells([rank.hello.pid for rank in self.ranks.members])

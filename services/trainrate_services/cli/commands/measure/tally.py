@@ -33,25 +33,29 @@ class Tally:
     def timer(self) -> Timer:
         return self._of_steps if self.uncounted else self._of_items
 
-    def add(self, reports: Sequence[Report]) -> None:
+    def add(self, reports: Sequence[Report], *, is_timed: bool = True) -> None:
         """One from each rank, for the same steps."""
         first = reports[0]
         self.steps += len(first.ends)
+        if not self._items_per_step:
+            # The first steps do not bind: a script may take one on no data, to make its state.
+            if self.steps <= FIRST_STEPS or not self.uncounted:
+                self.uncounted = self._why_uncounted(reports)
+            self.by_shape |= any(report.by_shape for report in reports)
+        if not is_timed:
+            return
         self.began, self.ended = self.began or first.opened, first.ends[-1]
         self.validation += max(report.validation for report in reports)
         self._compile += max(report.compile for report in reports)
         for name, used in (item for report in reports for item in report.peak_memory.items()):
             self._peak_memory[name] = max(used, self._peak_memory.get(name, 0))
-        if not self._items_per_step:
-            self.uncounted = self.uncounted or self._why_uncounted(reports)
-            self.by_shape |= any(report.by_shape for report in reports)
         window = join_ranks([self._window(report) for report in reports])
         if not self._items_per_step:
             in_steps = Window()
             in_steps.CopyFrom(window)
             in_steps.items = window.steps
             self._of_steps.add_window(in_steps, first.opened, first.ends)
-        if not self.uncounted:
+        if self.steps <= FIRST_STEPS or not self.uncounted:
             self._of_items.add_window(window, first.opened, first.ends)
 
     def next_window(self, ranks: int) -> Answer:
