@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.analysis.fleets import diagnosed, fleet, joined, measured, retested
+from tests.analysis.fleets import diagnosed, fleet, joined, measured, retested, slowed
 from trainrate.analysis.measurements import gather
 from trainrate.analysis.nodes import judge_nodes
 from trainrate.analysis.peer_copies import slow_peer_copies
@@ -133,12 +133,16 @@ def test_nodes_that_are_built_otherwise_are_no_peers():
     assert not named(joined(copied(bridges), copied(lambda *_: (11, {"pcie": "PHB"}), "b")))
 
 
-def test_cpu_sets_are_not_judged():
-    run = copied(without_nvml, "ab", gpus=2, slow={(0, 1): 0.9})
-    assert named(run)
-    for result in run.results:
-        set_place(result, Place.on(result.node, "cpu:0", "cpu:1"))
-    assert not named(run)
+@pytest.mark.parametrize(("kind", "verdict"), [("cuda", "fail"), ("cpu", "pass")])
+def test_neither_the_pairs_nor_the_rate_of_cpu_sets_are_judged(kind, verdict):
+    def run(loss):
+        copies = copied(without_nvml, "ab", gpus=2, slow={(0, 1): loss})
+        for result in slowed(copies, loss, node="a").results:
+            set_place(result, Place.on(result.node, f"{kind}:0", f"{kind}:1"))
+        return joined(copies, fleet("ab", 2))
+
+    for baseline in (None, run(0)):
+        assert [node.verdict for node in judge_nodes(run(0.5), baseline)] == [verdict, "pass"]
 
 
 def test_a_damaged_table_is_passed_over():

@@ -29,7 +29,7 @@ from trainrate.analysis.inventory import HardwareFault, check_inventory, without
 from trainrate.analysis.links import Links, SlowLink, examine_links
 from trainrate.analysis.log_nodes import assign
 from trainrate.analysis.measurements import Measurement, by_node, gather
-from trainrate.analysis.peer_copies import slow_peer_copies
+from trainrate.analysis.peer_copies import slow_peer_copies, without_cpu_copies
 from trainrate.analysis.policy import POLICY
 from trainrate.analysis.speed import Speed
 from trainrate.analysis.stragglers import find_stragglers
@@ -202,7 +202,7 @@ def examine(
 ) -> Diagnosis:
     results, everything = history.results, gather(history.results)
     links = examine_links(history.fabric_tests)
-    measurements, over_slow_links = links.sift(everything)
+    measurements, over_slow_links = links.sift(without_cpu_copies(everything))
     baseline = Baseline(base.results if base else [], everything)
     wrong, disputed = check_fingerprints(everything, baseline.measurements)
     earlier = base.results if base else history.first

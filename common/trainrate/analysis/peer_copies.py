@@ -66,9 +66,18 @@ class _Lag(NamedTuple):
         return 1 - self.copy.bandwidth / self.usual
 
 
+def without_cpu_copies(measurements: Sequence[Measurement]) -> list[Measurement]:
+    """CPU sets have no links between them, so their copies show only noise and caches."""
+    return [
+        measured
+        for measured in measurements
+        if not (measured.results[0].interconnect.peer_copies and measured.place.is_cpu)
+    ]
+
+
 def slow_peer_copies(measurements: Sequence[Measurement]) -> Iterator[Finding]:
-    """Faults are `HardwareFault`s, and the others doubts. CPU sets have no links to judge."""
-    nodes = (_Node.of(m) for m in measurements if not m.place.is_cpu)
+    """Faults are `HardwareFault`s, and the others doubts."""
+    nodes = map(_Node.of, measurements)
     for alike in grouped((node for node in nodes if node.copies), lambda n: n.design).values():
         same_pairs = grouped((c for node in alike for c in node.copies.values()), _pair)
         usual = {

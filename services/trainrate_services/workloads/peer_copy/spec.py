@@ -1,6 +1,6 @@
 """Copies between every ordered pair of a node's devices, one pair at a time, as in the CUDA
 samples' `p2pBandwidthLatencyTest`. One process drives them all, and it needs two or more. On CPU
-sets every copy lies within the host's memory, and no verdict rests on the pairs. Without NVSwitch
+sets every copy lies within the host's memory, and no verdict rests on its speed. Without NVSwitch
 CUDA allows a GPU 8 peers, so among 10 or more each is paired with the 4 before and after it.
 
 A step passes one buffer along every pair in turn and back to the first device, so the rate is the
