@@ -147,6 +147,9 @@ class Noise:
             self.generator.normal(self.generator.choice([*self._runs, *-self._runs]), bandwidth)
         )
 
+    def job_effect(self) -> float:
+        return float(self.generator.choice(self._jobs))
+
     def job(self, name: str, node: str, logs: Numbers) -> list[Result]:
         """One workload on devices with these true log rates."""
         draw, steps, results = self.generator, self._steps[name], []
@@ -156,6 +159,13 @@ class Noise:
             result.MergeFrom(steps[draw.integers(len(steps))])
             scale(result.rate, factor)
         return results
+
+    def repeat(self, name: str, log: float) -> Result:
+        """A job with the noise of its steps alone."""
+        draw, steps, result = self.generator, self._steps[name], new_result(name, "node", 0)
+        result.MergeFrom(steps[draw.integers(len(steps))])
+        scale(result.rate, np.exp(log))
+        return result
 
 
 def healthy_node(

@@ -19,6 +19,7 @@ from tests.analysis.fleets import (
     uncertain,
 )
 from tests.analysis.test_peer_copies import copied, two_sockets
+from tests.analysis.pairs import PAIRED_CHECKS
 from tests.monitoring.test_alerts import LIMITS_OF_ALERTS
 from trainrate.analysis.compare import compare
 from trainrate.analysis.comparison import Rules
@@ -99,6 +100,7 @@ def runs_apart(hours):
 
 #: For each limit: a question, an input for which the answer is no, and one for which it is yes.
 CHECKS = {
+    **PAIRED_CHECKS,
     "loss": (lambda x: judge_nodes(slowed(exact(), x), exact())[0].verdict == "fail", 0.028, 0.032),
     "lag": (lambda x: fails(slowed(exact(), x, index=0)), 0.018, 0.022),
     "widest_lag": (lambda x: fails(slowed(graded(), x, index=4)), 0.075, 0.1),

@@ -7,7 +7,10 @@ from trainrate.analysis.findings import counted, listing
 from trainrate.analysis.measurements import Measurement
 from trainrate.results.work import Difference
 
-_SOFTWARE = ("driver", "cuda", "rocm", "torch", "python", "trainrate", "platform", "threads")
+_SOFTWARE = (
+    *("driver", "cuda", "rocm", "torch", "python", "trainrate", "platform", "threads"),
+    "command",
+)
 _HARDWARE = ("nodes", "device model", "device count", "device UUIDs", "power limit")
 
 

@@ -12,6 +12,7 @@ from trainrate.analysis.findings import Finding, NotJudged, counted, listing
 from trainrate.analysis.gate import against_history, gate, gate_nodes
 from trainrate.analysis.history import History, read_history
 from trainrate.analysis.inventory import HardwareFault, check_inventory
+from trainrate.analysis.links import compare_links
 from trainrate.analysis.measurements import Measurement, by_node, gather
 from trainrate.analysis.policy import POLICY
 from trainrate.analysis.stragglers import find_stragglers
@@ -32,6 +33,9 @@ def compare(base: Source, new: Source, rules: Rules) -> Comparison:
     _judge_parts(comparison, baseline, measurements)
     _judge_failures(comparison, baseline, results, {m.hardware.model for m in measurements})
     _judge_absences(comparison, baseline, before, history)
+    broken, unsure = compare_links(before, history)
+    comparison.failures += broken
+    comparison.doubts += unsure
     comparison.devices = _device_rows(comparison)
     comparison.changes = changes(baseline.measurements, measurements)
     comparison.doubts += [*unfinished_work(results), *falls(measurements, baseline)]
@@ -96,10 +100,12 @@ def _judge_failures(
         # Another tool's suite holds benchmarks that do not fit every machine.
         if not is_new and all(result.origin for result in failed):
             comparison.not_judged.append(NotJudged(Place(), message, workload=name))
-        elif not any(blames_node(result.failure) for result in failed):
-            comparison.doubts.append(Finding(Place(), f"{message} {failed[0].failure.message}"))
-        else:
-            (comparison.failures if is_new else comparison.doubts).append(Finding(Place(), message))
+            continue
+        is_blamed = any(blames_node(result.failure) for result in failed)
+        found = Finding(Place(), message if is_blamed else f"{message} {failed[0].failure.message}")
+        (comparison.failures if is_new and is_blamed else comparison.doubts).append(found)
+        for row in comparison.workloads:
+            row.absences += [found] * (row.name == name)
 
 
 def _device_rows(comparison: Comparison) -> list[DeviceRow]:

@@ -9,7 +9,7 @@ from trainrate.analysis.findings import Finding, NotJudged, Outcome, outcome
 from trainrate.analysis.measurements import Hardware, Measurement
 from trainrate.analysis.policy import POLICY
 from trainrate.results.work import Difference
-from trainrate.timing.student import NORMAL_95
+from trainrate.timing.student import NORMAL_95, student
 
 # A factor of 20,000: uninformative, but `exp` does not overflow.
 _WIDEST_MARGIN = 10
@@ -22,6 +22,8 @@ class Rules:
     #: The floor on the run-to-run noise.
     noise: float = field(default_factory=lambda: POLICY.run_noise)
     allow_different_work: bool = False
+    #: The sides took turns on one machine, so they met the same load.
+    interleaved: bool = False
 
     @property
     def limit(self) -> float:
@@ -36,15 +38,24 @@ class Ratio:
     #: Standard errors: from run to run, which all workloads share, and within their jobs.
     between: float
     within: float
+    #: The degrees of freedom of `within`, if that is the scatter of interleaved pairs.
+    df: float | None = None
+    #: A loss that the interval must exclude for the label `same`, as a log ratio.
+    ruled_out: float = math.inf
 
     @classmethod
     def mean(cls, weighted: Sequence[tuple["Ratio", float]]) -> "Ratio":
         total = sum(weight for _, weight in weighted)
         parts = [(r, weight / total if total else 1 / len(weighted)) for r, weight in weighted]
+        within = math.hypot(*(ratio.within * share for ratio, share in parts))
+        # Welch and Satterthwaite
+        doubt = sum((ratio.within * share) ** 4 / ratio.df for ratio, share in parts if ratio.df)
         return cls(
             sum(ratio.log * share for ratio, share in parts),
             sum(ratio.between * share for ratio, share in parts),
-            math.hypot(*(ratio.within * share for ratio, share in parts)),
+            within,
+            within**4 / doubt if doubt else None,
+            min(ratio.ruled_out for ratio, _ in parts),
         )
 
     @property
@@ -52,23 +63,29 @@ class Ratio:
         return math.hypot(self.between, self.within)
 
     @property
+    def margin(self) -> float:
+        """Half the width of the interval, as a logarithm."""
+        t = student(NORMAL_95, self.df) if self.df else NORMAL_95
+        return math.hypot(NORMAL_95 * self.between, t * self.within)
+
+    @property
     def value(self) -> float:
         return math.exp(self.log)
 
     @property
     def low(self) -> float:
-        return math.exp(self.log - min(NORMAL_95 * self.error, _WIDEST_MARGIN))
+        return math.exp(self.log - min(self.margin, _WIDEST_MARGIN))
 
     @property
     def high(self) -> float:
-        return math.exp(self.log + min(NORMAL_95 * self.error, _WIDEST_MARGIN))
+        return math.exp(self.log + min(self.margin, _WIDEST_MARGIN))
 
     @property
     def verdict(self) -> str:
         if not self.low <= 1 <= self.high:
             return "faster" if self.low > 1 else "slower"
         narrow = min(self.low, 1 / self.high) >= 1 - POLICY.same_within
-        return "same" if narrow else "inconclusive"
+        return "same" if narrow and self.margin - self.log <= self.ruled_out else "inconclusive"
 
 
 @dataclass
@@ -83,13 +100,15 @@ class WorkloadRow:
     new_rate: float | None = None
     ratio: Ratio | None = None
     weight: float = 1
-    #: Where the interval comes from: `repeats` or `floor`.
+    #: Where the interval comes from: `repeats`, `floor` or `pairs`.
     noise: str = ""
     differences: list[Difference] = field(default_factory=list)
     #: Each device's measurement, with its log ratio as `log`.
     changes: list[Measurement] = field(default_factory=list)
     #: On most of its devices, as a log ratio.
     typical_loss: float = 0
+    #: Those of the comparison's failures and doubts that say its jobs failed or are missing.
+    absences: list[Finding] = field(default_factory=list)
 
     @property
     def verdict(self) -> str:

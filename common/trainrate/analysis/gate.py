@@ -31,6 +31,16 @@ def gate(
     comparison = Comparison(rules)
     groups = grouped(measurements, lambda m: (m.hardware.model, m.work)).values()
     comparison.workloads = [_row(baseline.reference(group[0]), group, rules) for group in groups]
+    judge_rows(comparison, node, among)
+    for model in dict.fromkeys(measured.hardware.model for measured in measurements):
+        if not baseline.knows(model):
+            message = f"The baseline has no {model or 'such device'}, so those are not judged."
+            _Gate(comparison, node, among).doubt(message)
+    return comparison
+
+
+def judge_rows(comparison: Comparison, node: str = "", among: int = 1) -> None:
+    """Adds the findings on the ratios of its workloads."""
     judge = _Gate(comparison, node, among)
     unlike = (row for row in comparison.workloads if row.problem == "different_work")
     for how, same in grouped(unlike, lambda row: ", ".join(map(str, row.differences))).items():
@@ -40,10 +50,6 @@ def gate(
         judge.whole(rated)
     else:
         judge.doubt("No workload could be compared.")
-    for model in dict.fromkeys(measured.hardware.model for measured in measurements):
-        if not baseline.knows(model):
-            judge.doubt(f"The baseline has no {model or 'such device'}, so those are not judged.")
-    return comparison
 
 
 def gate_nodes(
@@ -113,6 +119,9 @@ class _Gate:
         self._is_gated = comparison.rules.fail_below is not None
         self._limit = as_log(comparison.rules.limit)
         self._ruled_out = POLICY.ruled_out * self._limit
+        self._is_interleaved = comparison.rules.interleaved
+        # Pairs settle a small limit for all workloads together, long before they do for each.
+        self._each_limit = max(self._limit, as_log(POLICY.loss) * self._is_interleaved)
 
     def workloads(self, rated: list[tuple[WorkloadRow, Ratio]]) -> None:
         comparison, several_models = self._comparison, len({row.model for row, _ in rated}) > 1
@@ -121,13 +130,14 @@ class _Gate:
             lost, unsure = row.typical_loss, f"{title} {_uncertain(ratio)}"
             if lost > self._threshold(ratio, len(rated), len(row.changes)):
                 self._accuse(title, ratio, row.changes)
-            elif lost > self._limit or lost + NORMAL_95 * ratio.error > self._ruled_out:
-                evidence = row.changes if lost > self._limit else []
+                continue
+            evidence = row.changes if lost > self._limit else []
+            if lost > self._each_limit or lost + ratio.margin > POLICY.ruled_out * self._each_limit:
                 comparison.not_judged.append(
                     NotJudged(self._place, unsure, evidence, workload=row.name)
                 )
-                if self._is_gated and lost > max(self._ruled_out, critical(1) * ratio.error):
-                    self.doubt(unsure, evidence)
+            if self._is_gated and lost > max(self._ruled_out, critical(1) * ratio.error):
+                self.doubt(unsure, evidence)
 
     def whole(self, rated: list[tuple[WorkloadRow, Ratio]]) -> None:
         comparison, title = self._comparison, f"The run{self._on} as a whole"
@@ -135,36 +145,47 @@ class _Gate:
         comparison.overall = overall = Ratio.mean([(ratio, row.weight) for row, ratio in quiet])
         comparison.counted = len(quiet)
         lost = Ratio.mean([(Ratio(row.typical_loss, 0, 0), row.weight) for row, _ in quiet]).log
-        least = min(lost, self._limit)
+        least = min(lost, self._limit, max(row.typical_loss for row, _ in quiet))
         worst = [change for row, _ in quiet if row.typical_loss >= least for change in row.changes]
         unsure = {entry.workload for entry in comparison.not_judged}
-        if not any(change.log for row, _ in rated for change in row.changes):
+        if not (self._is_interleaved or any(c.log for row, _ in rated for c in row.changes)):
             return  # the very same readings, however noisy
         if lost > self._threshold(overall, 1, sum(len(row.changes) for row, _ in quiet)):
-            comparison.is_slower = not is_disturbed(worst)
+            comparison.is_slower = not self._is_excused(worst)
             if rated[1:]:
                 self._accuse(title, overall, worst)
-        elif lost > self._limit if self._is_gated else overall.verdict == "inconclusive":
+        elif self._is_open(overall, lost):
             self.doubt(f"{title} {_uncertain(overall)}", worst)
         elif self._is_gated and len(unsure) > POLICY.most_not_judged * len(rated):
             words = f"{len(unsure)} of {counted(len(rated), 'workload')}{self._on}"
             evidence = [change for row, _ in rated if row.name in unsure for change in row.changes]
             self.doubt(f"The change in {words} is too uncertain.", evidence)
 
+    def _is_open(self, overall: Ratio, lost: float) -> bool:
+        if not self._is_gated:
+            return overall.verdict == "inconclusive"
+        most = lost + critical(1, overall.df) * overall.error
+        return lost > self._limit or (self._is_interleaved and most > self._ruled_out)
+
+    def _is_excused(self, evidence: list[Measurement]) -> bool:
+        """Interleaved sides meet the same load, which shows in the scatter of their pairs."""
+        return not self._is_interleaved and is_disturbed(evidence)
+
     def _threshold(self, ratio: Ratio, tests: int, jobs: int) -> float:
         """The least loss that is beyond both the limit and the noise."""
-        z, t = (critical(self._among * tests, df) for df in (None, POLICY.tail_weight + jobs))
+        df = ratio.df or POLICY.tail_weight + jobs
+        z, t = (critical(self._among * tests, each) for each in (None, df))
         return max(self._limit, math.hypot(z * ratio.between, t * ratio.within))
 
     def _accuse(self, title: str, ratio: Ratio, evidence: list[Measurement]) -> None:
         message = f"{title} is {1 - ratio.value:.1%} slower than in the baseline."
-        if is_disturbed(evidence):
+        if self._is_excused(evidence):
             self.doubt(message, evidence)
         else:
             self._comparison.regressions.append(Finding(self._place, message, evidence))
 
     def doubt(self, message: str, evidence: Sequence[Measurement] = ()) -> None:
-        message += f" {remedy_for(evidence)}" if evidence else ""
+        message += f" {remedy_for(evidence)}" if evidence and not self._is_interleaved else ""
         self._comparison.doubts.append(Finding(self._place, message, evidence))
 
 

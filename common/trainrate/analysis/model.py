@@ -56,6 +56,29 @@ def noise_of(values: Table, errors: Table) -> Table:
     return noise
 
 
+class Effect(NamedTuple):
+    log: float
+    #: The standard error, and its degrees of freedom.
+    error: float
+    df: float
+
+
+def paired_effects(logs: list[Table], errors: list[Table]) -> list[Effect]:
+    """Each workload's effect, from its pairs' log ratios and the errors that their jobs state."""
+    scatters = [float(own.std(ddof=1)) if len(own) > 1 else 0 for own in logs]
+    usual = float(np.median(scatters)) if len(logs) >= POLICY.fewest_workloads else 0
+    effects = []
+    for own, stated, scatter in zip(logs, errors, scatters, strict=True):
+        prior = max(usual, POLICY.least_noise)
+        if len(own) < POLICY.fewest_for_scatter:
+            prior = max(prior, float(np.median(stated)) * POLICY.stated_noise)
+        noise = max(prior, scatter)
+        # The prior counts only as far as the pairs agree with it. A shared machine is far noisier.
+        df = len(own) - 1 + POLICY.prior_weight * (prior / noise) ** 2
+        effects.append(Effect(float(own.mean()), noise / math.sqrt(len(own)), df))
+    return effects
+
+
 class Standing(NamedTuple):
     """How one row compares with its peers. Lists of integers name columns."""
 
