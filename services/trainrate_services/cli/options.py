@@ -39,6 +39,10 @@ expect_option = click.option(
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else."
 )
+file_option = partial(click.option, type=PATH, metavar="FILE")
+markdown_option = file_option("--markdown", help="Write the verdict for a pull request.")
+junit_option = file_option("--junit", help="Write the verdict as JUnit XML.")
+html_option = file_option("--html", help="Write the verdict as one self-contained page.")
 target_option = address_option(
     default="127.0.0.1:50050", show_default=True, help="The coordinator to ask."
 )

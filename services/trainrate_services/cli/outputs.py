@@ -20,7 +20,10 @@ def check_not_results(flag: str, path: Path) -> None:
 def check_writable(flag: str, path: Path) -> None:
     """Before hours of measuring."""
     check_not_results(flag, path)
-    check_folder(path.parent, f"Choose another {flag} than {path}.")
+    if not path.exists():
+        check_folder(path.parent, f"Choose another {flag} than {path}.")
+    elif not os.access(path, os.W_OK):
+        raise UsageError(f"{path} is read-only. Choose another {flag}.")
 
 
 def check_folder(path: Path, remedy: str) -> None:

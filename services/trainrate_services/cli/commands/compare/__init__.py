@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 
 import click
 from click import argument, option
@@ -7,7 +8,13 @@ from trainrate.analysis.policy import POLICY
 from trainrate.files.values import fraction
 from trainrate_services.cli import completion
 from trainrate_services.cli.memory import pause_garbage_collection
-from trainrate_services.cli.options import json_option, source_target_option
+from trainrate_services.cli.options import (
+    html_option,
+    json_option,
+    junit_option,
+    markdown_option,
+    source_target_option,
+)
 
 
 @click.command("compare")
@@ -34,6 +41,9 @@ from trainrate_services.cli.options import json_option, source_target_option
 )
 @source_target_option
 @json_option
+@markdown_option
+@junit_option
+@html_option
 def command(
     base: str,
     new: str,
@@ -42,6 +52,7 @@ def command(
     allow_different_work: bool,
     target: str,
     as_json: bool,
+    **paths: Path | None,
 ) -> None:
     """Say whether NEW is faster than BASE, slower, or the same.
 
@@ -49,7 +60,9 @@ def command(
     """
     from trainrate.analysis.comparison import Rules
     from trainrate_services.cli.commands.compare.output import show_comparison
+    from trainrate_services.cli.summary import SummaryFiles
 
     pause_garbage_collection()
     rules = Rules(fail_below, noise, allow_different_work)
-    sys.exit(show_comparison(base, new, rules, target=target, as_json=as_json))
+    files = SummaryFiles.take(paths)
+    sys.exit(show_comparison(base, new, rules, files, target=target, as_json=as_json))
