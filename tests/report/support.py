@@ -63,6 +63,26 @@ def result(name, rate, *, gpu=0, node="n1", model="GPU A", cause="", batch_size=
     return upgrade_result(made)
 
 
+def group(name, rate, gpus, *, nodes=1, node="n", placement="per_node", **fields):
+    """One process group, on so many GPUs of each node."""
+    hosts = ",".join(f"{node}{number}" for number in range(nodes))
+    devices = ",".join(f"cuda:{gpu}" for _ in range(nodes) for gpu in range(gpus))
+    made = result(name, rate, node=hosts, device=devices, placement=placement, **fields)
+    for device in made.devices:
+        device.uuid = f"GPU-{device.node}-{device.name}"
+    return made
+
+
+def machine(node, *, gpus=4, speed=1, watts=0, **speeds):
+    """Workloads a, b and c, at 1,000 items/s on each GPU times `speed` and their own."""
+    rates = {name: 1000 * speed * speeds.get(name, 1) for name in "abc"}
+    return [
+        result(name, rate, gpu=gpu, node=node, efficiency={"joules_per_item": watts / rate or None})
+        for name, rate in rates.items()
+        for gpu in range(gpus)
+    ]
+
+
 def save(folder, results, **fields):
     run = new_run(results, [])
     conclude(run)
@@ -104,6 +124,34 @@ def milabench_job(name, rates, *, gpu=0, year=2025, code=0, units="items/s", als
         *([] if code is None else [("end", {"return_code": code, "time": 1.7e9 + 60})]),
     ]
     return "".join(json.dumps({"event": e, "data": d, "pipe": None}) + "\n" for e, d in events)
+
+
+def traces(run):
+    lines = peer("gpu-traces.jsonl").read_text().splitlines()
+    return [trace for trace in map(json.loads, lines) if trace["run"] == run]
+
+
+def traced_run(folder, run, names=None):
+    """The real samples of one run, as the files that milabench wrote them in."""
+    own = [trace for trace in traces(run) if names is None or trace["workload"] in names]
+    gpus = sorted({int(trace["device"] or 0) for trace in own})
+    cards = {str(n): {"device": n, "product": own[0]["gpu"]} for n in gpus}
+    meta = {"os": {"nodename": run}, "accelerators": {"arch": "cuda", "gpus": cards}}
+    files = {}
+    for trace in own:
+        name, gpu = trace["workload"], trace["device"]
+        command = ["main.py", *(f"--{k}={v}" for k, v in trace.items() if k == "batch_size")]
+        files[f"{name}.D{gpu}.data"] = milabench_job(
+            name,
+            trace["rates"],
+            year=2023,
+            units=trace["units"],
+            also=[("meta", meta), ("start", {"command": command})],
+            device=gpu,
+            devices=gpus,
+            weight=int(trace["sample"] == "step"),
+        )
+    return write(folder / run, files)
 
 
 def milarun_job(name, rate, *, gpus="0", error=None, **fields):

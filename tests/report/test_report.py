@@ -60,7 +60,7 @@ def test_the_score_is_a_weighted_geometric_mean(tmp_path):
     assert (a["rate"], a["low"], a["high"], a["spread"]) == pytest.approx((100, 99, 101, 0.2))
     penalized = report(tmp_path, "--penalize-variance", "--price", 1000, "--json").json
     assert penalized["score"] == pytest.approx((90 * 800**2) ** (1 / 3))
-    assert penalized["price_per_point"] == 1000 / penalized["score"]
+    assert penalized["price_per_point"] == pytest.approx(1000 / (2 * 90 * 800**2) ** (1 / 3))
     machine = report(tmp_path, "--formula", "milabench", "--json").json
     assert machine["score"] == pytest.approx((201 * 801**2) ** (1 / 3))
 

@@ -3,21 +3,39 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
+from trainrate.analysis.findings import counted
 from trainrate.results.grouping import grouped
 from trainrate.results.place import Place
+from trainrate.results.repeats import across_repeats
 from trainrate.results.runs import state_name
 from trainrate.results.source import Recorded, Source
 from trainrate.results.work import WorkKey, differences, work_name
 from trainrate.v1.result_pb2 import Rate, Repeats, Result, State
 
 
-@dataclass
+class Size(NamedTuple):
+    """What one job ran on."""
+
+    world_size: int
+    nodes: int
+    #: Of each process on a CPU, where they are the device.
+    cores: int
+
+    @classmethod
+    def of(cls, result: Result, record: Recorded) -> "Size":
+        place = Place.of(result)
+        cores = len(result.devices[0].cores) if result.devices and place.is_cpu else 0
+        return cls(place.world_size * record.nodes, len(place.nodes) * record.nodes, cores)
+
+
+@dataclass(eq=False)
 class Row:
-    """The results of one name that did the same work on one model of device."""
+    """The results of one name that did the same work, on as many devices of one model."""
 
     name: str
     #: What sets it apart, if other rows have its name.
@@ -39,9 +57,14 @@ class Row:
     def example(self) -> Result:
         return (self.measured or self.results)[0]
 
+    @cached_property
+    def size(self) -> Size:
+        """That of its first job, which has a rate if any has."""
+        return Size.of(self.results[0], self.records[0])
+
     @property
     def world_size(self) -> int:
-        return Place.of(self.example).world_size
+        return self.size.world_size
 
     @cached_property
     def causes(self) -> Counter[str]:
@@ -112,11 +135,22 @@ class Row:
 
     @property
     def joules_per_item(self) -> float | None:
-        return self._mean(lambda result: result.efficiency.joules_per_item)
+        """All the energy over all the items, of the jobs whose energy is known."""
+        known = [result for result in self.measured if result.efficiency.joules_per_item > 0]
+        joules = [result.efficiency.joules_per_item for result in known]
+        return statistics.fmean(joules, [result.rate.value for result in known]) if known else None
 
     @property
     def peak_ratio(self) -> float | None:
         return self._mean(lambda result: result.efficiency.peak_ratio)
+
+    @property
+    def mfu(self) -> float | None:
+        return self._mean(lambda result: result.efficiency.mfu)
+
+    @property
+    def hfu(self) -> float | None:
+        return self._mean(lambda result: result.efficiency.hfu)
 
     @property
     def scaling_efficiency(self) -> float | None:
@@ -156,9 +190,16 @@ def summarize(source: Source) -> list[Row]:
     by_name = grouped(pairs, lambda pair: work_name(pair[0]))
     rows = [row for name, same in by_name.items() for row in _split(name, same)]
     repeats = {(entry.name, entry.node, entry.device): entry for entry in source.run.repeats}
+    shared = Counter((row.name, place) for row in rows for place in row.by_place)
     for row in rows:
-        keys = {place: (row.example.name, place.node, place.device) for place in row.by_place}
-        row.repeats = {place: repeats[key] for place, key in keys.items() if key in repeats}
+        for place, own in row.by_place.items():
+            # The run counts all of a name's results at a place as repeats, whatever their work.
+            if shared[row.name, place] > 1:
+                entry = next(across_repeats(own), None)
+            else:
+                entry = repeats.get((row.example.name, place.node, place.device))
+            if entry is not None:
+                row.repeats[place] = entry
     return rows
 
 
@@ -174,25 +215,36 @@ def models(results: Iterable[Result]) -> str:
 
 
 def _split(name: str, pairs: list[tuple[Result, Recorded]]) -> list[Row]:
-    """A mean over different work, or over different models, would describe none of them."""
+    """A mean over different work, models or world sizes would describe none of them."""
     kinds: dict[Hashable, Row] = {}
-    by_node: dict[str, Row] = {}
+    by_node: dict[Hashable, Row] = {}
     for result, record in sorted(pairs, key=lambda pair: not pair[0].rate.value):
-        if result.rate.value or not kinds:
-            row = kinds.setdefault((WorkKey.of(result), models([result])), Row(name))
-            by_node.setdefault(result.node, row)
-        else:  # a job that failed may not have got as far as knowing its work
-            row = by_node.get(result.node) or next(iter(kinds.values()))
+        size = Size.of(result, record)
+        if result.rate.value:
+            row = kinds.setdefault((WorkKey.of(result), models([result]), size), Row(name))
+            by_node.setdefault((result.node, size.world_size), row)
+        else:  # a job that failed may not have got as far as knowing its work, or its devices
+            alike = (
+                other
+                for other in kinds.values()
+                if other.world_size == size.world_size or not result.place.devices
+            )
+            found = by_node.get((result.node, size.world_size)) or next(alike, None)
+            row = found or kinds.setdefault(size, Row(name))
         row.results.append(result)
         row.records.append(record)
     rows = list(kinds.values())
     for row in rows if len(rows) > 1 else ():
-        apart = {
-            f"{difference.what} {difference.first}"
-            for other in rows
-            for difference in differences(row.example, other.example)
-        }
-        if any(models([other.example]) != models([row.example]) for other in rows):
-            apart.add(models([row.example]) or "unknown model")
-        row.variant = ", ".join(sorted(apart))
+        row.variant = ", ".join(sorted({what for other in rows for what in _apart(row, other)}))
     return rows
+
+
+def _apart(row: Row, other: Row) -> Iterator[str]:
+    if row.measured and other.measured:
+        for difference in differences(row.example, other.example):
+            yield f"{difference.what} {difference.first}"
+        if models([other.example]) != models([row.example]):
+            yield models([row.example]) or "unknown model"
+    for noun, own, theirs in zip(("device", "node", "core"), row.size, other.size, strict=True):
+        if own and theirs and own != theirs:
+            yield counted(own, noun)

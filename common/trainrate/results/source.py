@@ -20,6 +20,10 @@ class Recorded:
     samples: int = 0
     mean: float = 0.0
     std: float = 0.0
+    #: Whether those are of one rank, and not of the whole process group.
+    per_rank: bool = False
+    #: The nodes that worked on it, where the result can name only the first.
+    nodes: int = 1
 
     def __post_init__(self) -> None:
         if not all(0 <= count <= LARGEST_NUMBER for count in (self.jobs, self.samples)):
@@ -72,6 +76,8 @@ class Source:
     runs: dict[int, RunFacts] = field(default_factory=dict)
     #: Nodes that are named after a milarun summary's file, as it records no host and no GPU model.
     summary_nodes: set[str] = field(default_factory=set)
+    #: How many GPUs each node has, used or not, where an imported file tells.
+    installed_gpus: dict[str, int] = field(default_factory=dict)
     #: Hardware logs, where they were asked for.
     logs: list[Log] = field(default_factory=list)
 

@@ -12,6 +12,8 @@ from trainrate.timing.estimate import Estimate
 from trainrate.v1.result_pb2 import Failure, Result, State
 
 MEBIBYTE = 2**20
+#: A GPU whose utilization is below this is idle.
+IDLE = 0.05
 _TOLERANCE = 0.01
 _LOG_LINES = 20
 _LINE_LENGTH = 600

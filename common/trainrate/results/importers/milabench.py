@@ -7,13 +7,13 @@ from typing import Any
 
 from trainrate.results.grouping import grouped
 from trainrate.results.importers.imported import (
-    MEBIBYTE,
     failure_in,
     is_positive,
     parameters,
     succeed,
 )
 from trainrate.results.importers.milabench_events import Job, parse_events
+from trainrate.results.importers.milabench_gpus import add_devices, add_energy
 from trainrate.results.masking import mask
 from trainrate.results.place import Place, set_place
 from trainrate.results.run_json import check_objects
@@ -26,8 +26,6 @@ _UNITS = {"tflops": ("FLOP", 1e12), "tok/s": ("tokens", 1.0)}
 _TRIMMED_FROM = 5
 # How milabench skips a benchmark that needs more nodes, say.
 _INAPPLICABLE = "capability is not satisfied"
-# Training has begun once a GPU's utilization reaches this fraction of its maximum.
-_ACTIVE = 0.5
 
 
 def add_events(text: str, name: PurePosixPath, source: Source) -> None:
@@ -44,7 +42,9 @@ def add_events(text: str, name: PurePosixPath, source: Source) -> None:
         source.notes.append(f"{name} is a setup log, and was left out.")
     for job in file.jobs:
         if not job.is_setup:
-            source.add_imported(_result(job, name.parent.name or source.label), _recorded(job))
+            result = _result(job, name.parent.name or source.label)
+            source.add_imported(result, _recorded(job))
+            source.installed_gpus[result.node] = len(job.gpus)
 
 
 def add_absent_jobs(source: Source) -> None:
@@ -72,7 +72,7 @@ def _recorded(job: Job) -> Recorded:
     rates = sorted(filter(math.isfinite, job.rates))
     kept = rates[1:-1] if len(rates) >= _TRIMMED_FROM else rates
     mean = statistics.fmean(kept) if kept else 0.0
-    return Recorded(failures=int(not job.passed), samples=int(mean > 0), mean=mean)
+    return Recorded(failures=int(not job.passed), samples=int(mean > 0), mean=mean, nodes=job.nodes)
 
 
 def _result(job: Job, folder: str) -> Result:
@@ -92,13 +92,14 @@ def _result(job: Job, folder: str) -> Result:
         if is_positive(time := job.events.get(event, {}).get("time")):
             stamp.FromMilliseconds(round(time * 1000))
     _add_software(result, meta)
-    _add_devices(result, job, meta.get("accelerators") or {})
+    add_devices(result, job)
     names = [device.name for device in result.devices] or ["cpu"]
     set_place(result, Place.on(meta.get("os", {}).get("nodename") or folder, *names))
     _add_windows(result, job, factor)
     if job.passed and result.windows:
         succeed(result)
-        _add_energy(result)
+        if job.nodes == 1:
+            add_energy(result)
         if job.diverged:
             result.warnings.append("Its loss became NaN, which milabench allows in a stopped job.")
     else:
@@ -155,54 +156,3 @@ def _add_software(result: Result, meta: dict[str, Any]) -> None:
     software.platform = f"{system.get('sysname', '')} {system.get('release', '')}".strip()
     if tag := (meta.get("milabench") or {}).get("tag"):
         software.environment["milabench"] = str(tag)
-
-
-def _add_devices(result: Result, job: Job, accelerators: dict[str, Any]) -> None:
-    own = job.config.get("device")
-    indices = [
-        str(index) for index in ([own] if own is not None else job.config.get("devices", []))
-    ]
-    described = {
-        str(gpu.get("device", key)): (key, gpu)
-        for key, gpu in (accelerators.get("gpus") or {}).items()
-    }
-    arch = accelerators.get("arch")
-    for index in indices:
-        key, gpu = described.get(index, ("", {}))
-        readings = [data[index] for data in job.gpu_data if index in data]
-        used, total = max(
-            (r["memory"] for r in readings if all(r.get("memory") or [0])), default=(0, 0)
-        )
-        device = result.devices.add(
-            name=f"{arch if arch in ('xpu', 'hpu') else 'cuda'}:{index}",
-            model=gpu.get("product") or "",
-            uuid=key if key.startswith(("GPU-", "MIG-")) else "",
-            memory_bytes=(gpu.get("memory", {}).get("total") or total or 0) * MEBIBYTE,
-        )
-        if is_positive(used):
-            result.peak_memory.device_bytes = max(result.peak_memory.device_bytes, used * MEBIBYTE)
-        _add_telemetry(result, device.uuid, readings)
-
-
-def _add_telemetry(result: Result, uuid: str, readings: list[dict[str, Any]]) -> None:
-    """Without the readings from before the training began."""
-    loads = [reading["load"] if is_positive(reading.get("load")) else 0 for reading in readings]
-    if not any(loads):
-        return
-    start = next(n for n, load in enumerate(loads) if load >= _ACTIVE * max(loads))
-    telemetry = result.telemetry.devices.add(uuid=uuid, samples=len(loads) - start)
-    telemetry.utilization_ratio = statistics.fmean(loads[start:])
-    power, temperatures = (
-        [reading[key] for reading in readings[start:] if is_positive(reading.get(key))]
-        for key in ("power", "temperature")
-    )
-    if power:
-        telemetry.power_watts = statistics.fmean(power)
-    if temperatures:
-        telemetry.temperature_celsius = max(temperatures)
-
-
-def _add_energy(result: Result) -> None:
-    watts = [device.power_watts for device in result.telemetry.devices if device.power_watts]
-    if watts and len(watts) == len(result.devices):
-        result.efficiency.joules_per_item = sum(watts) / result.rate.value

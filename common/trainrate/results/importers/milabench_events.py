@@ -20,6 +20,8 @@ class Job:
     losses: list[float] = field(default_factory=list)
     #: Each holds a reading for each GPU, by its index.
     gpu_data: list[dict[str, Any]] = field(default_factory=list)
+    #: How many of those came before the last rate.
+    readings_before_last_rate: int = 0
     output: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
 
@@ -28,6 +30,7 @@ class Job:
             if "rate" in data and data.get("task") == "train" and type(data["rate"]) in _NUMBERS:
                 self.rates.append(data["rate"])
                 self.units = data.get("units") or self.units
+                self.readings_before_last_rate = len(self.gpu_data)
             if "loss" in data and type(data["loss"]) in _NUMBERS:
                 self.losses.append(data["loss"])
             if "gpudata" in data:
@@ -47,6 +50,17 @@ class Job:
             or "nolog" in self.config.get("tag", ())
             or str(self.config.get("run_name")).startswith(("install.", "prepare.", "pin."))
         )
+
+    @property
+    def nodes(self) -> int:
+        """Its rate is that of all of them, and its GPU readings are those of the first."""
+        count = self.config.get("num_machines")
+        return count if type(count) is int and count > 1 else 1
+
+    @property
+    def gpus(self) -> dict[str, Any]:
+        """All those of its machine."""
+        return (self.events.get("meta", {}).get("accelerators") or {}).get("gpus") or {}
 
     @property
     def diverged(self) -> bool:

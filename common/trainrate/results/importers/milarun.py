@@ -10,6 +10,7 @@ from typing import Any
 from trainrate.results.grouping import grouped
 from trainrate.results.importers.figures import LARGEST
 from trainrate.results.importers.imported import (
+    IDLE,
     MEBIBYTE,
     failure_in,
     is_positive,
@@ -61,7 +62,9 @@ def add_job(job: dict[str, Any], source: Source) -> None:
     visible = str((job.get("environ") or {}).get("CUDA_VISIBLE_DEVICES") or "0").split(",")
     result = _new_result(job["name"], job.get("hostname") or source.label, visible, job.get("gpu"))
     result.params.update(parameters(_arguments(job)))
-    _add_monitor(result, job.get("gpu_monitor") or {}, visible)
+    monitor = job.get("gpu_monitor") or {}
+    _add_monitor(result, monitor, visible)
+    source.installed_gpus[result.node] = len(monitor)
     metrics = {k: v for k, v in (job.get("metrics") or {}).items() if isinstance(v, int | float)}
     result.metrics.update({name: value for name, value in metrics.items() if math.isfinite(value)})
     factor = _conversion(result)
@@ -83,7 +86,7 @@ def add_job(job: dict[str, Any], source: Source) -> None:
     else:
         succeed(result)
         mean, std = statistics.fmean(means), statistics.pstdev(means)
-        source.add_imported(result, Recorded(samples=len(means), mean=mean, std=std))
+        source.add_imported(result, Recorded(samples=len(means), mean=mean, std=std, per_rank=True))
         return
     fail(result, failure)
     source.add_imported(result, Recorded(failures=1))
@@ -115,7 +118,8 @@ def add_summary(summary: dict[str, Any], name: PurePosixPath, source: Source) ->
                 raise ValueError(f"{test} has a std of {part['std']}")
             _add_repeats(source, result, jobs, part["std"] / part["mean"])
             samples, mean, std = int(part["n"]), part["mean"], part["std"]
-            source.add_imported(result, Recorded(jobs=jobs, samples=samples, mean=mean, std=std))
+            record = Recorded(jobs=jobs, samples=samples, mean=mean, std=std, per_rank=True)
+            source.add_imported(result, record)
         if failures:
             result = _new_result(test, node, ["?"] * count, model)
             fail(result, _crash(f"{failures} of its jobs failed. A summary does not say why."))
@@ -192,14 +196,16 @@ def _add_repeats(source: Source, result: Result, count: int, relative_std: float
 
 
 def _add_monitor(result: Result, monitor: dict[str, Any], indices: list[str]) -> None:
-    """The monitor watched every GPU of the machine, and wrote -1 where it read nothing."""
+    """The monitor watched every GPU of the machine, and wrote -1 where it read nothing.
+
+    Its means include the set-up, so only its peaks are taken, and only of a GPU that worked.
+    """
     for gpu in (monitor[index] for index in indices if index in monitor):
         memory, load, temperature = (gpu.get(k) or {} for k in ("memory", "load", "temperature"))
+        if 0 <= load.get("max", 1) < IDLE:
+            continue
         if is_positive(memory.get("max")):
             peak = max(result.peak_memory.device_bytes, memory["max"] * MEBIBYTE)
             result.peak_memory.device_bytes = peak
-        telemetry = result.telemetry.devices.add()
-        if is_positive(load.get("mean")):
-            telemetry.utilization_ratio = load["mean"]
         if is_positive(temperature.get("max")):
-            telemetry.temperature_celsius = temperature["max"]
+            result.telemetry.devices.add(temperature_celsius=temperature["max"])

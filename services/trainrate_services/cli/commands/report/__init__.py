@@ -22,9 +22,8 @@ from trainrate_services.cli.options import PATH, json_option, source_target_opti
 @option(
     "--price",
     multiple=True,
-    type=float,
     metavar="N",
-    help="The machine's price, to add the price of a point. Once for each PATH, in order.",
+    help="The price of one whole machine, or none. Once for each PATH, in order.",
 )
 @option(
     "--formula",
@@ -58,7 +57,7 @@ def command(
     paths: tuple[str, ...],
     weights: Path | None,
     penalize_variance: bool,
-    price: tuple[float, ...],
+    price: tuple[str, ...],
     formula: Literal["trainrate", "milabench"],
     target: str,
     as_json: bool,
@@ -66,8 +65,8 @@ def command(
 ) -> None:
     """Score results, rank machines, or write a page to forward.
 
-    A PATH is a file, a folder or an archive, from trainrate, milarun or milabench. Several are
-    ranked on the work that they share.
+    A PATH is a file, a folder or an archive, from trainrate, milarun or milabench. Given several,
+    it says which machine is fastest, and which does most for the money and for the energy.
     """
     pause_garbage_collection()
     from trainrate.analysis.score import Formula

@@ -3,12 +3,18 @@
 import csv
 import io
 import json
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from trainrate.analysis.ranking import Ranking
+from trainrate.analysis.answers import Answer
+from trainrate.analysis.comparison import Ratio
+from trainrate.analysis.ranking import Ranking, Standing
 from trainrate.analysis.report import Report
 from trainrate.analysis.rows import Row, models
+from trainrate.analysis.score import MILABENCH_VERSION
+from trainrate_services.cli.commands.report.answers import tell
+from trainrate_services.cli.commands.report.caveats import caveats
 from trainrate_services.cli.escaping import csv_cell
 
 
@@ -19,7 +25,7 @@ def to_json(reports: Sequence[Report], ranking: Ranking | None) -> str:
 
 def to_csv(reports: Sequence[Report]) -> str:
     rows = [
-        _workload(report, row) | {"run_complete": report.complete}
+        _workload(report, row, run_complete=report.complete)
         for report in reports
         for row in report.rows
     ]
@@ -41,6 +47,7 @@ def _report(report: Report) -> dict[str, Any]:
         "coverage": report.coverage,
         "formula": report.formula.name,
         "formula_text": str(report.formula),
+        "formula_version": MILABENCH_VERSION if report.formula.name == "milabench" else None,
         "penalize_variance": report.formula.penalize_variance,
         "weights": report.weights,
         "n": report.n,
@@ -48,6 +55,8 @@ def _report(report: Report) -> dict[str, Any]:
         "unfinished": report.unfinished,
         "failure_rate": report.failures / report.n,
         "missing": report.missing,
+        "machine": _machine(report),
+        "machine_score": report.machine_score,
         "price": report.price,
         "price_per_point": report.price_per_point,
         "workloads": [_workload(report, row) for row in report.rows],
@@ -60,21 +69,59 @@ def _report(report: Report) -> dict[str, Any]:
     }
 
 
+def _machine(report: Report) -> dict[str, Any]:
+    machine = report.machine
+    return {"nodes": machine.nodes, "devices": machine.devices, "installed": machine.installed}
+
+
+def _answer(answer: Answer, text: str) -> dict[str, Any]:
+    upset = answer.upset
+    return {
+        "text": text,
+        "verdict": answer.verdict,
+        "best": answer.best and answer.best.source.label,
+        "order": [report.source.label for report in answer.order],
+        "lead": _ratio(answer.lead),
+        "other_weights": upset
+        and {
+            "winner": upset.rival.source.label,
+            "factor": upset.factor if math.isfinite(upset.factor) else None,
+            "workloads": upset.workloads,
+        },
+    }
+
+
+def _ratio(ratio: Ratio | None) -> dict[str, float] | None:
+    return {"ratio": ratio.value, "low": ratio.low, "high": ratio.high} if ratio else None
+
+
+def _standing(ranking: Ranking, standing: Standing) -> dict[str, Any]:
+    report = standing.report
+    is_rival = report in ranking.compared and report != ranking.reference
+    ratios = ranking.ratios.by_workload(report, ranking.reference, "speed") if is_rival else {}
+    return {
+        "rank": standing.rank,
+        "source": report.source.label,
+        "score": standing.score,
+        "machine_score": standing.machine_score,
+        "complete": report.complete,
+        "price": report.price,
+        "price_per_point": standing.price_per_point,
+        "of_best": {key: answer.shares.get(report) for key, answer in ranking.answers.items()},
+        "ratios": {name: _ratio(r) for name, r in ratios.items()},
+    }
+
+
 def _ranking(reports: Sequence[Report], ranking: Ranking) -> dict[str, Any]:
     return {
+        "answers": {
+            t.criterion: _answer(ranking.answers[t.criterion], t.text) for t in tell(ranking)
+        },
+        "caveats": caveats(ranking),
         "score": None,
-        "complete": all(report.complete for report in reports) and not ranking.left_out,
-        "ranking": [
-            {
-                "rank": standing.rank,
-                "source": standing.report.source.label,
-                "score": standing.score,
-                "complete": standing.report.complete,
-                "price": standing.report.price,
-                "price_per_point": standing.price_per_point,
-            }
-            for standing in ranking.standings
-        ],
+        "complete": all(report.complete for report in reports) and ranking.is_like_for_like,
+        "reference": ranking.reference.source.label,
+        "ranking": [_standing(ranking, standing) for standing in ranking.standings],
         "shared": ranking.weights,
         "left_out": ranking.left_out,
         "workloads": [_workload(report, row) for report in reports for row in report.rows],
@@ -82,7 +129,7 @@ def _ranking(reports: Sequence[Report], ranking: Ranking) -> dict[str, Any]:
     }
 
 
-def _workload(report: Report, row: Row) -> dict[str, Any]:
+def _workload(report: Report, row: Row, **columns: object) -> dict[str, Any]:
     low, high = row.interval or (None, None)
     return {
         "source": report.source.label,
@@ -108,4 +155,8 @@ def _workload(report: Report, row: Row) -> dict[str, Any]:
         "points": report.formula.points(row),
         "model": models(row.results),
         "origin": row.example.origin or "trainrate",
+        **columns,
+        "world_size": row.world_size,
+        "mfu": row.mfu,
+        "hfu": row.hfu,
     }

@@ -1,8 +1,8 @@
 """Reads the results, writes what was asked for, and gives the exit status."""
 
-import math
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from trainrate.analysis.report import Report, make_report
 from trainrate.analysis.score import Formula
 from trainrate.analysis.weights import read_weights
 from trainrate.errors import UsageError
+from trainrate.results.importers.figures import LARGEST, SMALLEST
 from trainrate_services.cli.commands.report.documents import to_csv, to_json
 from trainrate_services.cli.commands.report.text import print_tables, to_markdown
 from trainrate_services.cli.outputs import check_not_results, write_output
@@ -25,13 +26,13 @@ def report(
     target: str,
     formula: Formula,
     weights_file: Path | None,
-    prices: Sequence[float],
+    prices: Sequence[str],
     outputs: Mapping[str, str],
 ) -> int:
-    _check_prices(prices, paths)
+    amounts = _read_prices(prices, paths)
     _check_outputs(outputs)
     weights = read_weights(weights_file) if weights_file else None
-    pairs = zip_longest(load_sources(paths, target, window_metrics=True), prices)
+    pairs = zip_longest(load_sources(paths, target, window_metrics=True), amounts)
     reports = [make_report(source, formula, weights, price) for source, price in pairs]
     ranking = rank(reports) if len(reports) > 1 else None
     if _STDOUT not in outputs.values():
@@ -39,18 +40,27 @@ def report(
     for kind, file in outputs.items():
         _write(file, _render(kind, reports, ranking))
     outcomes = {each.outcome for each in reports}
-    doubted = "inconclusive" in outcomes or (ranking and ranking.left_out)
+    doubted = "inconclusive" in outcomes or (ranking and not ranking.is_like_for_like)
     return EXIT_STATUS[outcome(failed="fail" in outcomes, doubted=doubted)]
 
 
-def _check_prices(prices: Sequence[float], paths: Sequence[str]) -> None:
+def _read_prices(prices: Sequence[str], paths: Sequence[str]) -> list[float | None]:
     if prices and len(prices) != len(paths):
         raise UsageError(
             f"{counted(len(prices), 'price')} for {counted(len(paths), 'path')}. "
-            "Give --price once for each path, in their order."
+            "Give --price once for each path, in their order, and --price none for one without."
         )
-    if not all(0 < price < math.inf for price in prices):
-        raise UsageError("--price must be a number above 0.")
+    return [None if price.lower() == "none" else _read_price(price) for price in prices]
+
+
+def _read_price(text: str) -> float:
+    with suppress(ValueError):
+        if SMALLEST < (price := float(text)) < LARGEST:
+            return price
+    raise UsageError(
+        f"--price must be a number above 0, such as 45000, or none; not {text!r}. "
+        "Leave out the currency and any separators of thousands."
+    )
 
 
 def _check_outputs(outputs: Mapping[str, str]) -> None:

@@ -7,14 +7,18 @@ from pathlib import Path
 import jinja2
 
 from trainrate.analysis.findings import counted, listing, whereabouts
+from trainrate.analysis.policy import POLICY
 from trainrate.analysis.ranking import Ranking
 from trainrate.analysis.report import Report
 from trainrate.analysis.rows import Row
 from trainrate.results.grouping import grouped
 from trainrate.results.place import Place
 from trainrate.v1.result_pb2 import Result
-from trainrate_services.cli.commands.report import plots, wording
+from trainrate_services.cli.commands.report import answers, plots, standings, wording
+from trainrate_services.cli.commands.report.caveats import caveats
+from trainrate_services.cli.commands.report.fabric import fabric_maps
 from trainrate_services.cli.commands.report.heat_map import FULL_COLOUR, heat_map
+from trainrate_services.cli.commands.report.ratio_chart import ratio_chart
 from trainrate_services.cli.escaping import plain
 
 _LOG_LINES = 12
@@ -31,6 +35,7 @@ def page_templates(*folders: Path) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.globals |= {"wording": wording, "plots": plots, "counted": counted}
+    templates.globals["fabric_maps"] = fabric_maps
     return templates
 
 
@@ -41,6 +46,11 @@ def log_tail(log: str) -> str:
 def to_html(reports: Sequence[Report], ranking: Ranking | None) -> str:
     templates = page_templates()
     templates.globals |= {
+        "answers": answers,
+        "caveats": caveats,
+        "standings": standings,
+        "ratio_chart": ratio_chart,
+        "run_noise": POLICY.run_noise,
         "heat_map": heat_map,
         "full_colour": FULL_COLOUR,
         "slow_places": _slow_places,

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from trainrate.analysis.ranking import Ranking
 from trainrate.analysis.report import Report
-from trainrate_services.cli.commands.report import wording
+from trainrate_services.cli.commands.report import answers, standings, wording
+from trainrate_services.cli.commands.report.caveats import caveats
 from trainrate_services.cli.commands.report.wording import Table
-from trainrate_services.cli.escaping import markdown_text
+from trainrate_services.cli.escaping import markdown_table, markdown_text
 from trainrate_services.cli.findings import STYLES
 from trainrate_services.cli.terminal import make_console, make_table
 
@@ -48,32 +49,37 @@ def _markdown(block: _Block) -> str:
         return ("**{}**" if block.outcome else "### {}").format(markdown_text(block.text))
     if isinstance(block, list):
         return "\n".join(f"- {markdown_text(line)}" for line in block)
-    header, *body = ([*map(markdown_text, row)] for row in (block.titles, *block.rows))
-    rule = ["--:" if column.numeric else "---" for column in block.columns]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *body))
+    return markdown_table(block.titles, block.rows, [column.numeric for column in block.columns])
 
 
 def _blocks(reports: Sequence[Report], ranking: Ranking | None) -> list[_Block]:
-    blocks = [block for report in reports for block in _report_blocks(report)]
+    blocks = [block for report in reports for block in _report_blocks(report, priced=not ranking)]
     if ranking:
-        blocks += [
-            _Heading("Ranking"),
-            wording.side_by_side(ranking),
-            wording.ranking_table(ranking),
-            wording.ranking_notes(ranking),
-            _Heading(
-                wording.ranking_headline(ranking), "inconclusive" if ranking.left_out else "pass"
-            ),
-        ]
+        told = answers.tell(ranking)
+        # Again at the end, which is what stays on a terminal's screen.
+        closing = " ".join(f"{each.question}: {each.headline}." for each in told)
+        is_clear = ranking.answers["speed"].best and ranking.is_like_for_like
+        ending = _Heading(closing, "pass" if is_clear else "inconclusive")
+        blocks = [*_ranking_blocks(ranking, told), *blocks, ending]
     return [block for block in blocks if (block.rows if isinstance(block, Table) else block)]
 
 
-def _report_blocks(report: Report) -> Iterator[_Block]:
+def _ranking_blocks(ranking: Ranking, told: list[answers.Told]) -> Iterator[_Block]:
+    yield [f"{each.question}: {each.text}" for each in told]
+    yield caveats(ranking)
+    yield _Heading("Whole machines, as a share of the best. The rank is by speed")
+    yield standings.machines_table(ranking)
+    if ranking.compared:
+        yield _Heading(f"Speed against {ranking.reference.source.label}, with its 95% interval")
+        yield standings.ratio_table(ranking)
+
+
+def _report_blocks(report: Report, *, priced: bool) -> Iterator[_Block]:
     yield _Heading(f"{report.source.label}: {wording.hardware(report)}")
     yield wording.workload_table(report)
     yield wording.failure_lines(report)
     yield [f"{row.title}: {line}" for row in report.rows for line in wording.remarks(row)]
     yield wording.notes(report)
-    yield list(wording.score_lines(report))
+    yield list(wording.score_lines(report, priced=priced))
     yield wording.cause_line(report) + wording.findings(report)
     yield _Heading(": ".join(filter(None, wording.headline(report))), report.outcome)

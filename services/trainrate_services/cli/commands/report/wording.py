@@ -1,17 +1,15 @@
 """The sentences and tables that the terminal, Markdown and the page have in common."""
 
-import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from trainrate.analysis.faults import failed_jobs
 from trainrate.analysis.findings import counted, listing, shorten
-from trainrate.analysis.ranking import Ranking
 from trainrate.analysis.report import Report
-from trainrate.analysis.rows import Row
-from trainrate.results.efficiency import utilization_name
-from trainrate.results.grouping import grouped
-from trainrate.results.place import UNKNOWN_GPU
+from trainrate.analysis.rows import Row, models
+from trainrate.analysis.score import MILABENCH_VERSION
+from trainrate.results.place import UNKNOWN_GPU, Place
 from trainrate_services.cli.terminal import amount, number
 
 _MOST_LINES = 12
@@ -38,7 +36,7 @@ def points(score: float) -> str:
     return f"{score:.2f}" if score >= 1 else f"{score:.3g}"
 
 
-def _cells(values: Iterable[float | None], to_text: Callable[[float], str]) -> list[str]:
+def cells(values: Iterable[float | None], to_text: Callable[[float], str]) -> list[str]:
     return ["" if value is None else to_text(value) for value in values]
 
 
@@ -57,20 +55,21 @@ def state(row: Row) -> str:
 
 def workload_table(report: Report) -> Table:
     rows = report.rows
-    ratios = sorted({utilization_name(row.example) for row in rows if row.peak_ratio}, reverse=True)
+    hfus = [row.hfu if row.hfu != row.mfu else None for row in rows]
     badges = ["broken" if row.failures else "" for row in rows]
     return Table(
         Column("workload", [row.title for row in rows], numeric=False),
-        Column("rate", _cells((row.rate for row in rows), amount)),
+        Column("rate", cells((row.rate for row in rows), amount)),
         Column("95%", [margin(row) for row in rows]),
         Column("unit", [f"{r.example.unit}/s" if r.measured else "" for r in rows], numeric=False),
         Column("n", [f"{row.n:,}" for row in rows]),
         Column("failed", [f"{row.failures:,}" for row in rows]),
-        Column("spread", _cells((row.spread for row in rows), "{:.1%}".format)),
-        Column("scaling", _cells((row.scaling_efficiency for row in rows), "{:.0%}".format)),
-        Column("GiB", _cells((row.memory_bytes for row in rows), lambda n: f"{n / 2**30:.1f}")),
-        Column("J/item", _cells((row.joules_per_item for row in rows), "{:.3g}".format)),
-        Column("/".join(ratios), _cells((row.peak_ratio for row in rows), "{:.0%}".format)),
+        Column("spread", cells((row.spread for row in rows), "{:.1%}".format)),
+        Column("scaling", cells((row.scaling_efficiency for row in rows), "{:.0%}".format)),
+        Column("GiB", cells((row.memory_bytes for row in rows), lambda n: f"{n / 2**30:.1f}")),
+        Column("J/item", cells((row.joules_per_item for row in rows), "{:.3g}".format)),
+        Column("MFU", cells((row.mfu for row in rows), "{:.0%}".format)),
+        Column("HFU", cells(hfus, "{:.0%}".format)),
         Column("weight", [f"{report.weights[row.name]:g}" for row in rows]),
         Column("state", [state(row) for row in rows], numeric=False, badges=badges),
     )
@@ -79,8 +78,8 @@ def workload_table(report: Report) -> Table:
 def scaling_table(steps: Sequence[Row]) -> Table:
     return Table(
         Column("devices", [str(row.world_size) for row in steps]),
-        Column("rate", _cells((row.rate for row in steps), amount)),
-        Column("efficiency", _cells((row.scaling_efficiency for row in steps), "{:.0%}".format)),
+        Column("rate", cells((row.rate for row in steps), amount)),
+        Column("efficiency", cells((row.scaling_efficiency for row in steps), "{:.0%}".format)),
     )
 
 
@@ -101,6 +100,22 @@ def hardware(report: Report) -> str:
     return " on ".join(filter(None, [listing(models), where]))
 
 
+def one_machine(report: Report) -> str:
+    """Such as "8 × NVIDIA L40S", however many nodes have them."""
+    machine = report.machine
+    if all(Place.of(row.example).is_cpu for row in report.rows):
+        return models(report.source.run.results) or "CPU"  # its devices are only sets of cores
+    is_named = not report.source.summary_nodes
+    named = {d.model for result in report.source.run.results for d in result.devices if is_named}
+    count = f"{machine.devices:.3g}" + f" of {machine.installed:.3g}" * machine.is_partly_used
+    return f"{count} × {listing(sorted(named - {''}), 2) or 'unknown GPU'}"
+
+
+def partly_used(report: Report) -> str:
+    machine = report.machine
+    return f"Only {machine.devices:.3g} of its {machine.installed:.3g} or more GPUs were measured."
+
+
 def headline(report: Report) -> tuple[str, str]:
     """A label, which may be empty, and a sentence."""
     if report.complete and report.outcome != "pass":
@@ -114,12 +129,6 @@ def headline(report: Report) -> tuple[str, str]:
     return "Incomplete", f"{'; '.join(parts)}."
 
 
-def standing_of(report: Report) -> str:
-    if not report.complete:
-        return "incomplete"
-    return "complete" if report.outcome == "pass" else report.outcome
-
-
 def score_name(report: Report) -> str:
     return "Score" if report.complete else "Partial score"
 
@@ -129,25 +138,58 @@ def coverage(report: Report) -> str:
     return f"{int(report.coverage * 100 + 1e-9)}%"
 
 
-def score_lines(report: Report) -> Iterator[str]:
+def score_subject(report: Report) -> str:
+    return "for one machine" if report.formula.name == "milabench" else "for one device"
+
+
+def formula(report: Report) -> str:
+    text = f"{report.formula.name}, {report.formula}"
+    if report.formula.name == "milabench":
+        text += f", as in milabench {MILABENCH_VERSION}. Its early versions have no + 1"
+    return text
+
+
+def price_basis(report: Report) -> str:
+    """What its price for each point is made of."""
+    score = "score" if report.complete else "partial score"
+    price, total = number(report.price or 0), points(report.machine_score or 0)
+    return f"{price} over one whole machine's {score} of {total}"
+
+
+def price_notes(report: Report) -> list[str]:
+    machine = report.machine
+    if report.price and machine.is_partly_used:
+        return [f"{partly_used(report)} The price is a whole machine's, so it is not used."]
+    lines = []
+    if report.price and machine.may_have_more:
+        lines.append("The run picked its GPUs by name. The price must be for just those.")
+    if report.price and machine.nodes > 1:
+        lines.append(f"The price is taken to be that of one of its {machine.nodes:,} machines.")
+    return lines
+
+
+def score_lines(report: Report, *, priced: bool) -> Iterator[str]:
+    """Within a ranking it is not `priced`, as only the shared work may decide."""
     if report.score is None:
         yield "No score: no workload that has a weight was measured."
     else:
         caveat = "" if report.complete else " (incomplete; not comparable with a complete score)"
         yield f"{score_name(report)}: {points(report.score)}{caveat}"
-    yield f"Formula: {report.formula.name}, {report.formula}"
+    yield f"Formula: {formula(report)}"
     total = sum(report.weights.values())
     yield f"Coverage: {coverage(report)} of the weight, which is {total:g} in all"
     yield f"Failure rate: {report.failures / report.n:.2%}"
-    if report.price_per_point:
-        point = "point" if report.complete else "point of the partial score"
-        yield f"Price for each {point}: {points(report.price_per_point)}"
+    if priced and report.price_per_point:
+        yield f"Price for each point: {points(report.price_per_point)} ({price_basis(report)})"
+    yield from price_notes(report)
 
 
 def findings(report: Report) -> list[str]:
     """What the diagnosis says of the hardware, and the verdicts that the run came with."""
     speed = report.diagnosis.speed
-    lines = at_most([fault.message for fault in report.diagnosis.faults])
+    # A node that dropped out of a fabric test has no failed job in the table.
+    dropped = failed_jobs(report.diagnosis.links.absences)
+    lines = at_most([found.message for found in (*report.diagnosis.faults, *dropped)])
     # Where a run is incomplete, its headline already names the missing work.
     unexplained = report.diagnosis.doubts if report.complete else []
     doubts = [doubt.message for doubt in (*unexplained, *speed.doubts, *speed.unproven)]
@@ -208,69 +250,3 @@ def at_most(lines: list[str]) -> list[str]:
     if len(lines) <= _MOST_LINES:
         return lines
     return [*lines[:_MOST_LINES], f"And {len(lines) - _MOST_LINES:,} more, which --json lists."]
-
-
-def ranking_headline(ranking: Ranking) -> str:
-    best, second = ranking.standings[:2]
-    if not best.score:
-        return "No ranking: they share no work that has a weight."
-    shared = f"on the {counted(len(ranking.weights), 'workload')} that they share"
-    if second.rank == 1:
-        tied = [s.report.source.label for s in ranking.standings if s.rank == 1]
-        return f"{listing(tied)} are level {shared}."
-    lead = f" by {best.score / second.score - 1:.1%}" if second.score else ""
-    return f"{best.report.source.label} leads{lead} {shared}."
-
-
-def ranking_table(ranking: Ranking) -> Table:
-    standings, best = ranking.standings, ranking.standings[0].score
-    reports, scores = [s.report for s in standings], [s.score for s in standings]
-    return Table(
-        Column("rank", _cells((standing.rank for standing in standings), str)),
-        Column("source", [report.source.label for report in reports], numeric=False),
-        Column("hardware", [hardware(report) for report in reports], numeric=False),
-        Column("shared score", _cells(scores, points)),
-        Column("of best", _cells(scores, lambda score: f"{score / best:.1%}" if best else "")),
-        Column("price", _cells((report.price for report in reports), number)),
-        Column("per point", _cells((standing.price_per_point for standing in standings), points)),
-        Column("run", [standing_of(report) for report in reports], numeric=False),
-    )
-
-
-def side_by_side(ranking: Ranking) -> Table:
-    first, *others = (standing.report for standing in ranking.standings)
-    units = {row.name: f"{row.example.unit}/s" for row in first.rows if row.rate}
-
-    def rates(report: Report) -> list[float]:
-        return [
-            statistics.geometric_mean(r.rate for r in report.rows if r.name == name and r.rate)
-            for name in ranking.weights
-        ]
-
-    columns = [
-        Column("workload", list(ranking.weights), numeric=False),
-        Column("unit", [units[name] for name in ranking.weights], numeric=False),
-        Column("weight", _cells(ranking.weights.values(), "{:g}".format)),
-        Column(first.source.label, _cells(rates(first), amount)),
-    ]
-    for report in others:
-        changes = (new / base - 1 for base, new in zip(rates(first), rates(report), strict=True))
-        columns.append(Column(report.source.label, _cells(rates(report), amount)))
-        columns.append(Column("vs first", _cells(changes, "{:+.1%}".format)))
-    return Table(*columns)
-
-
-def ranking_notes(ranking: Ranking) -> list[str]:
-    lines = []
-    if priced := [standing for standing in ranking.standings if standing.price_per_point]:
-        cheapest = min(priced, key=lambda standing: standing.price_per_point or 0)
-        lines.append(f"{cheapest.report.source.label} has the lowest price for each point.")
-    reports = [standing.report for standing in ranking.standings]
-    sizes = {max(len(row.by_place) for row in report.rows) for report in reports}
-    if len(sizes) > 1 and reports[0].formula.name == "trainrate":
-        lines.append(
-            "They differ in their number of devices, and this score is a typical device's. "
-            "--formula milabench adds up each machine's devices."
-        )
-    by_reason = grouped(ranking.left_out, lambda name: ranking.left_out[name])
-    return lines + [f"Left out, {why}: {', '.join(names)}." for why, names in by_reason.items()]
