@@ -162,8 +162,9 @@ def test_the_all_suite_passes(tmp_path):
     arguments = ["--suite", "all", "--preset", "tiny", "--duration", 0.2, "--warmup", 0]
     run = run_json(tmp_path, *arguments, "--target", address("coordinator", 50050))
     measured = [result["workload"] for result in run["results"] if result["rate"]["value"] > 0]
-    assert measured == [name for name in workload_names() if name != "all_reduce"]
-    assert any("all_reduce" in notice for notice in run["notices"])
+    links = ("all_reduce", "collectives", "fabric", "peer_copy")
+    assert measured == [name for name in workload_names() if name not in links]
+    assert all(f"{name} was left out" in " ".join(run["notices"]) for name in links)
 
 
 @two_cores

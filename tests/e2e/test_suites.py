@@ -27,7 +27,8 @@ def test_a_2020_profile_runs(tmp_path):
 def test_every_workload_trains_under_ddp(tmp_path):
     together = ["--device=cpu:0,cpu:1", "--placement=together", "--accumulation-steps=2"]
     results = run_json(tmp_path, "--suite=all", *together, "--evaluate", *BRIEFLY)["results"]
-    assert [r["workload"] for r in results if len(r["devices"]) == 2] == workload_names()
+    on_one_node = [name for name in workload_names() if name != "fabric"]
+    assert [r["workload"] for r in results if len(r["devices"]) == 2] == on_one_node
 
 
 @two_cores

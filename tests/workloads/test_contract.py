@@ -26,7 +26,8 @@ from trainrate.training import Context
 from trainrate.training.determinism import PROOF_STEPS
 from trainrate_services.workloads import builtin_workload, workload_names
 
-NAMES = workload_names()
+#: `fabric` takes rounds instead of steps, and has tests/fabric.
+NAMES = [name for name in workload_names() if builtin_workload(name).spec.placement != "pairs"]
 TRAINING = [name for name in NAMES if builtin_workload(name).spec.training]
 EFFECT_STEPS = 2
 #: Their environments cannot be restored, so they cannot be replayed.
@@ -105,7 +106,7 @@ def test_specs_load_without_torch():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", workload_names())
 def test_spec_is_complete(name):
     spec = builtin_workload(name).spec
     assert spec.summary and spec.unit and spec.data != "any"

@@ -70,7 +70,7 @@ class FabricJob(Job):
                 self._lose(node, _NO_ANSWER)
 
         await asyncio.gather(*(take(node) for node in requests if node not in self._absent))
-        return reports
+        return {node: reports[node] for node in requests if node in reports}
 
     async def _follow_all(self) -> None:
         async def follow(number: int) -> None:
