@@ -24,6 +24,8 @@ def result(model, rate, *, workload="gpt", flops=1e9, precision="bf16", device="
     ("model", "precision", "peak"),
     [
         ("NVIDIA H100 80GB HBM3", "bf16", 989e12),
+        ("NVIDIA H100 80GB HBM3", "fp8", 1979e12),
+        ("NVIDIA A100 80GB PCIe", "fp8", None),
         ("NVIDIA H100 PCIe", "tf32", 378e12),
         ("NVIDIA A100 80GB PCIe", "fp32", 19.5e12),
         ("NVIDIA A100-SXM4-40GB MIG 1g.5gb", "bf16", None),
@@ -61,3 +63,12 @@ def test_recomputed_activations_make_it_hfu():
     checkpointed = result("Future", 1)
     checkpointed.params["activation_checkpointing"] = True
     assert [*map(utilization_name, (result("Future", 1), checkpointed))] == ["MFU", "HFU"]
+
+
+def test_an_earlier_releases_ratio_is_mfu_only_if_nothing_was_recomputed():
+    plain, checkpointed = results = result("Future", 1), result("Future", 1)
+    checkpointed.params["activation_checkpointing"] = True
+    for each in results:
+        each.efficiency.peak_ratio = 0.4
+        assert upgrade_result(each).efficiency.hfu == 0.4
+    assert plain.efficiency.mfu == 0.4 and not checkpointed.efficiency.HasField("mfu")

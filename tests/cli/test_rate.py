@@ -19,7 +19,8 @@ def test_repeats_give_an_interval_across_processes_and_serve_as_a_baseline(tmp_p
         assert 0 < result["step_time"]["p50"] <= result["step_time"]["p99"]
         assert result["peak_memory"]["host_bytes"] > 1e8
     assert first["proof"] == second["proof"] and first["proof"]["fingerprint"]
-    assert first["efficiency"] == {"flops_per_item": 2 * 2 * 5, "peak_source": ""}
+    counts = dict.fromkeys(("flops_per_item", "model_flops_per_item"), 2 * 2 * 5)
+    assert first["efficiency"] == counts | {"peak_source": ""}
 
     for result in run["results"]:
         result["rate"] = {"value": 1e12, "low": 0.999e12, "high": 1.001e12}

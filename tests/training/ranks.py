@@ -1,4 +1,4 @@
-"""Two real ranks over gloo, which take many short jobs for the price of one start."""
+"""Real ranks over gloo, which take many short jobs for the price of one start."""
 
 import multiprocessing
 import socket
@@ -49,8 +49,8 @@ def outcome(workload, steps, job=None, proof_steps=1, **params):
 
 def _serve(rank, pipe):
     while task := pipe.recv():
-        workload, steps, params = task
-        job = params.pop("job", {}) | {"rank": rank, "world_size": 2}
+        workload, steps, world_size, params = task
+        job = params.pop("job", {}) | {"rank": rank, "world_size": world_size}
         if rank == 0:
             listener = socket.create_server(("127.0.0.1", 0))
             pipe.send(port := listener.getsockname()[1])
@@ -65,20 +65,24 @@ def _serve(rank, pipe):
 
 
 @contextmanager
-def two_ranks():
-    """Gives a function like `outcome`, which returns both ranks' outcomes."""
-    context = multiprocessing.get_context("spawn")
-    pipes, theirs = zip(*(context.Pipe() for _ in range(2)), strict=True)
+def start_ranks(count):
+    """Gives a function like `outcome`, which returns every rank's outcome."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "trainrate_services.workloads.gpt.train"])
+    all_pipes, theirs = zip(*(context.Pipe() for _ in range(count)), strict=True)
     processes = [context.Process(target=_serve, args=pair) for pair in enumerate(theirs)]
 
     def answer(pipe):
         assert pipe.poll(PATIENCE), "a rank hangs"
         return pipe.recv()
 
-    def run(workload, steps, **params):
+    def run(workload, steps, world_size=count, **params):
+        pipes = all_pipes[:world_size]
         for pipe in pipes:
-            pipe.send((workload, steps, params))
-        pipes[1].send(answer(pipes[0]))
+            pipe.send((workload, steps, world_size, params))
+        port = answer(pipes[0])
+        for pipe in pipes[1:]:
+            pipe.send(port)
         answers = [answer(pipe) for pipe in pipes]
         if failures := [text for text in answers if isinstance(text, str)]:
             raise RuntimeError("".join(failures))
@@ -92,3 +96,7 @@ def two_ranks():
         for process in processes:
             process.kill()
             process.join()
+
+
+def two_ranks():
+    return start_ranks(2)

@@ -12,6 +12,7 @@ from tests.support import parameter_count, sample, train_steps
 from trainrate.errors import BadData, Unsupported, UsageError
 from trainrate.spec.spec import resolve
 from trainrate_services.datasets.subwords import learn_tokenizer
+from trainrate_services.workloads.gpt.loss import Softmax
 from trainrate_services.workloads.gpt.model import CLASSES, LanguageModel, configuration
 from trainrate_services.workloads.gpt.spec import SPEC, Params
 
@@ -20,13 +21,13 @@ SAMPLES = [("names/Greek.txt", {})]
 
 
 def observe_items(monkeypatch):
-    predictions, cross_entropy = [], torch.nn.functional.cross_entropy
+    predictions, softmax = [], Softmax.forward
 
-    def count(logits, targets):
-        predictions.append(len(targets))
-        return cross_entropy(logits, targets)
+    def count(self, logits, *others):
+        predictions.append(len(logits))
+        return softmax(self, logits, *others)
 
-    monkeypatch.setattr(torch.nn.functional, "cross_entropy", count)
+    monkeypatch.setattr(Softmax, "forward", count)
     return lambda: sum(predictions)
 
 
@@ -39,12 +40,13 @@ def wikitext(folder, lines=60):
     return folder
 
 
-def saved_model(folder, model="gpt2_tiny", dtype=torch.float32, **options):
+def saved_model(folder, model="gpt2_tiny", dtype=torch.float32, vocab_size=512, **options):
     config = configuration(Params(model=model, sequence_length=8))
+    config.vocab_size = vocab_size
     config.initializer_range = 0.3  # so that the loss depends on every weight
     torch.manual_seed(0)
     CLASSES[config.model_type](config).to(dtype).save_pretrained(folder, **options)
-    learn_tokenizer(["the cat sat on the mat"], 512).save(str(folder / "tokenizer.json"))
+    learn_tokenizer(["the cat sat on the mat"], vocab_size).save(str(folder / "tokenizer.json"))
     return folder
 
 
@@ -68,6 +70,11 @@ def transformers_loss(source, tokens, length):
         ("llama_1b", 1_235_814_400),
         ("llama_3b", 3_212_749_824),
         ("llama_8b", 8_030_261_248),
+        ("llama_70b", 70_553_706_496),
+        ("granite_1b_a400m", 1_334_628_352),
+        ("olmoe_1b_7b", 6_919_161_856),
+        ("qwen3_30b_a3b", 30_532_122_624),
+        ("mixtral_8x7b", 46_702_792_704),
     ],
 )
 def test_each_shape_has_its_published_size_and_is_built_without_memory(model, count):
@@ -76,7 +83,7 @@ def test_each_shape_has_its_published_size_and_is_built_without_memory(model, co
     assert all(weight.is_meta for weight in network.parameters())
 
 
-@pytest.mark.parametrize("model", ["gpt2_tiny", "llama_tiny"])
+@pytest.mark.parametrize("model", ["gpt2_tiny", "llama_tiny", "moe_tiny"])
 def test_random_weights_start_as_in_transformers(model):
     ours = train_steps("gpt", 1, model=model, lr=0).models[0].network
     theirs = type(ours)(ours.config)
@@ -97,8 +104,11 @@ def test_lora_trains_its_adapters_alone():
     assert len(changed) == 2 * 4 * 2 and all("lora_" in name for name in changed)
 
 
-def test_real_text_is_learned_with_no_tokenizer_to_hand(tmp_path):
-    trained = train_steps("gpt", 20, data=wikitext(tmp_path), job={"evaluate": True})
+@pytest.mark.parametrize(
+    "params", [{}, {"model": "moe_tiny"}, {"precision": "fp8_emulated"}], ids=str
+)
+def test_real_text_is_learned_with_no_tokenizer_to_hand(tmp_path, params):
+    trained = train_steps("gpt", 20, data=wikitext(tmp_path), job={"evaluate": True}, **params)
     quality = trained.result.quality
     assert quality["perplexity"] == pytest.approx(math.exp(quality["test_loss"]))
     assert quality["perplexity"] < 512 / 2
@@ -142,6 +152,12 @@ def test_effect_of_hub_model(tmp_path):
     print(f"ours {trained.result.quality['test_loss']:.7f}, transformers {expected:.7f}")
     assert trained.result.quality["test_loss"] == pytest.approx(expected, rel=1e-6)
     assert expected < 5.5  # random weights give 10.8
+
+
+def test_effect_of_tensor_parallel():
+    """test_gpt_parallel.py has it on several ranks. On one, it is never ignored."""
+    with pytest.raises(Unsupported, match="needs a world size of 2"):
+        train_steps("gpt", 1, tensor_parallel=2)
 
 
 def change_config(folder, **changes):
@@ -205,6 +221,9 @@ def test_a_text_or_a_model_too_short_for_the_sequences_is_refused(tmp_path):
         ({"sequence_length": 1025}, "1024 or less"),
         ({"hub_model": "../models/gpt2"}, "Give a folder as weights"),
         ({"hub_model": "gpt2", "weights": "gpt2"}, "not both"),
+        ({"tuning": "lora", "tensor_parallel": 2}, "Use fsdp instead"),
+        ({"model": "mixtral_8x7b", "tensor_parallel": 2}, "experts. Use fsdp"),
+        ({"model": "olmoe_1b_7b", "tuning": "lora"}, "Use the tuning full"),
     ],
 )
 def test_bad_combinations_are_refused(changes, words):

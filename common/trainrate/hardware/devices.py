@@ -113,6 +113,7 @@ class DeviceProbe:
                 uuid=tried.uuid,
                 pci_address=tried.pci_address,
                 memory_bytes=tried.memory_bytes,
+                architecture=tried.architecture or None,
                 cores=allowed_cores(),
             )
             for tried in await usable_accelerators(self._root)

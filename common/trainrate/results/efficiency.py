@@ -1,4 +1,4 @@
-"""MFU, or HFU with activation checkpointing: achieved FLOP/s over the devices' peak."""
+"""MFU and HFU: achieved FLOP/s over the devices' peak, without and with recomputation."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,19 @@ def add_peaks(results: Sequence[Result]) -> None:
                 efficiency.peak_source = source
                 efficiency.peak_flops = peak = sum(filter(None, peaks))
                 efficiency.peak_ratio = result.rate.value * efficiency.flops_per_item / peak
+                add_utilization(result)
                 break
+
+
+def add_utilization(result: Result) -> None:
+    """From `peak_ratio`. Earlier releases did not count the recomputation apart."""
+    efficiency = result.efficiency
+    efficiency.hfu = efficiency.peak_ratio
+    if efficiency.model_flops_per_item and efficiency.flops_per_item:
+        share = efficiency.model_flops_per_item / efficiency.flops_per_item
+        efficiency.mfu = efficiency.hfu * share
+    elif utilization_name(result) == "MFU":
+        efficiency.mfu = efficiency.hfu
 
 
 def utilization_name(result: Result) -> str:

@@ -5,6 +5,7 @@ coordinator. It changes nothing in a current message. No other module splits `Re
 `Result.device`, or knows a probe by its name.
 """
 
+from trainrate.results.efficiency import add_utilization
 from trainrate.results.masking import mask, mask_result
 from trainrate.results.place import DeviceId, Place, set_place
 from trainrate.spec.spec import Kind
@@ -33,6 +34,8 @@ def upgrade_result(result: Result) -> Result:
     # They also disagree after a script that knows only the two strings has edited them.
     if not place.nodes or (place.node, place.device) != (result.node, result.device):
         set_place(result, _parse_place(result))
+    if result.efficiency.peak_ratio and not result.efficiency.hfu:
+        add_utilization(result)
     mask_result(result)
     return result
 

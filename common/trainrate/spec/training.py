@@ -6,13 +6,17 @@ from typing import Literal
 
 from trainrate.spec.params import param
 
+FP8_PRECISIONS = ("fp8", "fp8_emulated")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
     """The harness's parameters. In a Spec or a Preset, it sets the workload's defaults for them."""
 
-    precision: Literal["fp32", "tf32", "bf16", "fp16"] = param(
-        "fp32", "fp32 turns TF32 off; bf16 and fp16 are automatic mixed precision (AMP)"
+    precision: Literal["fp32", "tf32", "bf16", "fp16", "fp8", "fp8_emulated"] = param(
+        "fp32",
+        "fp32 turns TF32 off; bf16 and fp16 are automatic mixed precision (AMP); fp8 is bf16 with "
+        "gpt's linear layers in float8; fp8_emulated only tests that code, on any device",
     )
     loss_scale: float = param(
         0.0, "Static loss scale; 0 scales dynamically", min=0, when={"precision": "fp16"}

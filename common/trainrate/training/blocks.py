@@ -1,8 +1,8 @@
 """A model's blocks: the units of activation checkpointing and of FSDP."""
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -32,13 +32,13 @@ def running_statistics(model: nn.Module) -> list[Tensor]:
 
 def apply_activation_checkpointing(block: nn.Module) -> None:
     """In place. No wrapper is added, so its weights keep their names."""
-    forward, has_statistics = block.forward, bool(running_statistics(block))
+    forward, statistics = block.forward, running_statistics(block)
 
     @functools.wraps(forward)
     def recomputed(*args: Any, **kwargs: Any) -> Any:
         options: dict[str, Any] = {}
-        if has_statistics and not torch.compiler.is_compiling():
-            options["context_fn"] = lambda: (nullcontext(), _preserve_statistics(block))
+        if not torch.compiler.is_compiling():
+            options["context_fn"] = lambda: (nullcontext(), _Recomputation(statistics))
         return checkpoint(
             functools.partial(forward, **kwargs), *args, use_reentrant=False, **options
         )
@@ -46,15 +46,27 @@ def apply_activation_checkpointing(block: nn.Module) -> None:
     block.forward = recomputed
 
 
-@contextmanager
-def _preserve_statistics(block: nn.Module) -> Iterator[None]:
-    """The recomputation would otherwise update batch norm's running statistics a second time."""
-    statistics = [buffer.data for buffer in running_statistics(block)]
-    before = [buffer.clone() for buffer in statistics]
-    try:
-        yield
-    finally:
-        torch._foreach_copy_(statistics, before)
+class _Recomputation:
+    """Entered for each. It undoes the second update of batch norm's running statistics."""
+
+    #: Not for each thread, as a GPU's backward pass has a thread of its own.
+    active = False
+
+    def __init__(self, statistics: list[Tensor]) -> None:
+        self._statistics = [buffer.data for buffer in statistics]
+
+    def __enter__(self) -> None:
+        _Recomputation.active = True
+        self._before = [buffer.clone() for buffer in self._statistics]
+
+    def __exit__(self, *_: object) -> None:
+        _Recomputation.active = False
+        if self._statistics:
+            torch._foreach_copy_(self._statistics, self._before)
+
+
+def is_recomputing() -> bool:
+    return _Recomputation.active
 
 
 def materialize(model: nn.Module, device: torch.device, then: Callable[[nn.Module], None]) -> None:

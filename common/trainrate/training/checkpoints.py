@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -16,7 +16,7 @@ def save(models: Sequence[nn.Module], path: Path | None) -> None:
     tensors = {}
     for number, model in enumerate(models):
         for name, tensor in model.state_dict().items():
-            full = tensor.full_tensor() if _is_sharded(tensor) else tensor
+            full = whole(tensor)
             if path:
                 # A copy, because safetensors refuses tied weights and channels_last.
                 tensors[f"{number}.{name}"] = full.to("cpu", copy=True).contiguous()
@@ -38,8 +38,8 @@ def load(model: nn.Module, number: int, path: Path) -> None:
     prefix = f"{number}."
     own = {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
     for name, target in model.state_dict().items():
-        if _is_sharded(target) and name in own and own[name].shape == target.shape:
-            own[name] = _local_shard(own[name], target)
+        if name in own:
+            own[name] = sharded_like(own[name], target)
     try:
         model.load_state_dict(own)
     except RuntimeError as error:
@@ -49,12 +49,20 @@ def load(model: nn.Module, number: int, path: Path) -> None:
         ) from None
 
 
-def _is_sharded(tensor: Tensor) -> bool:
-    """Whether it is a DTensor, whose module is too slow to import for every job."""
-    return hasattr(tensor, "full_tensor")
+def whole(tensor: Any) -> Tensor:
+    """Every rank that holds a shard of it must call this."""
+    return cast(Tensor, tensor.full_tensor() if _is_sharded(tensor) else tensor)
 
 
-def _local_shard(full: Tensor, like: Any) -> Tensor:
+def sharded_like(full: Tensor, like: Any) -> Tensor:
+    """A tensor of another shape stays as it is, for `load_state_dict` to refuse."""
+    if not _is_sharded(like) or full.shape != like.shape:
+        return full
     from torch.distributed.tensor import distribute_tensor
 
     return distribute_tensor(full, like.device_mesh, like.placements, src_data_rank=None)
+
+
+def _is_sharded(tensor: Tensor) -> bool:
+    """Whether it is a DTensor, whose module is too slow to import for every job."""
+    return hasattr(tensor, "full_tensor")

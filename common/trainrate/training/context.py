@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Siz
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -18,16 +18,20 @@ from torch.utils.data import DataLoader, Dataset
 
 from trainrate.errors import BadData, Unsupported
 from trainrate.spec import Training
+from trainrate.spec.training import FP8_PRECISIONS
 from trainrate.timing.timer import Timer
 from trainrate.training import checkpoints, sharding
 from trainrate.training.batching import Shuffle, WithWarmup, move
 from trainrate.training.blocks import apply_activation_checkpointing, find_blocks, materialize
 from trainrate.training.devices import torch_device
 from trainrate.training.job import Job
-from trainrate.training.precision import autocaster
+from trainrate.training.precision import autocaster, require_float8_layers
 from trainrate.training.recurrent import autocast_rnns
 from trainrate.training.schedule import Schedule
 from trainrate.training.updater import Updater
+
+if TYPE_CHECKING:
+    from torch.distributed.device_mesh import DeviceMesh
 
 T = TypeVar("T")
 Evaluate = Callable[[], Mapping[str, float]]
@@ -55,7 +59,7 @@ class TrainingState:
     finishers: list[Callable[[], object]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     updaters: dict[torch.optim.Optimizer, Updater] = field(default_factory=dict)
-    #: Whether FSDP2 holds the models, so that every rank must join in each use of them.
+    #: Whether FSDP2 or tensor parallelism splits the models, so that all ranks join in each use.
     sharded: bool = False
     data_was_read: bool = False
     precision_was_used: bool = False
@@ -90,6 +94,7 @@ class Context:
         self._autocast = autocaster(training.precision, self.device)
         self._ddp_models: list[DistributedDataParallel] = []
         self._updaters = state.updaters
+        self._tensor_parallel = 1
         state.sharded = training.fsdp and job.world_size > 1
         if training.fsdp and not state.sharded:
             self.warn("fsdp has no effect on one device. Use several, with placement together.")
@@ -102,19 +107,34 @@ class Context:
 
     @property
     def precision(self) -> str:
-        """`fp32`, `tf32`, `bf16` or `fp16`. `autocast` applies it; this is for choosing a type."""
+        """The harness's parameter. `autocast` applies it; this is for choosing a type."""
         self._state.precision_was_used = True
         return self._training.precision
 
     @property
     def rank_seed(self) -> int:
         """A seed for what must differ between ranks, such as environments."""
-        return (self.seed + 1_000_003 * self.rank) % 2**32
+        return (self.seed + 1_000_003 * (self.rank // self._tensor_parallel)) % 2**32
 
     @property
     def rate(self) -> float | None:
         """The rate measured so far; None during the warm-up."""
         return self._timer.rate
+
+    def tensor_parallel(self, size: int) -> "DeviceMesh":
+        """Form groups of `size` ranks, and return this rank's, over which to split a model.
+
+        Call it before `prepare`. A group's ranks get the same batches and `rank_seed`, so each
+        counts its share of the items. `fsdp` shards across the groups.
+        """
+        groups, rest = divmod(self.world_size, size)
+        if size < 2 or rest or (groups > 1 and not self._training.fsdp):
+            raise Unsupported(
+                f"Tensor parallelism over {size} ranks needs a world size of {size}, or with fsdp "
+                f"a multiple of it, and this job has {self.world_size}."
+            )
+        self._tensor_parallel, self._state.sharded = size, True
+        return self._mesh["tp"]
 
     def prepare(
         self,
@@ -122,6 +142,7 @@ class Context:
         *,
         unused_parameters: bool = False,
         initialize: Callable[[nn.Module], None] | None = None,
+        compile_regions: Sequence[nn.Module] = (),
     ) -> nn.Module:
         """Move a model to the device, load its checkpoint, and distribute and compile it.
 
@@ -129,12 +150,16 @@ class Context:
         Set `unused_parameters` if a forward pass may leave some parameters without a gradient.
         `initialize` is called on each module, children first, once its own tensors are on the
         device. With it a model may be built on the meta device, and `fsdp` shards it as it goes.
+        With `compile_regions`, `compile` takes those modules one by one, and not the whole model.
         """
         trains = any(parameter.requires_grad for parameter in model.parameters())
         if self._training.precision == "bf16":
             autocast_rnns(model)
-        self._place(model, initialize, shard=trains and self._state.sharded)
+        fsdp = self._training.fsdp and self._state.sharded
+        self._place(model, initialize, shard=trains and fsdp)
         if trains:
+            if self._training.precision in FP8_PRECISIONS:
+                require_float8_layers(model)
             if self._training.activation_checkpointing:
                 for block in find_blocks(model):
                     apply_activation_checkpointing(block)
@@ -147,7 +172,11 @@ class Context:
             if self.device.type not in ("cuda", "xpu"):
                 raise Unsupported("DataParallel needs GPUs. Use DDP on other devices.")
             model = nn.DataParallel(model, [device.index for device in self.devices])
-        return cast(nn.Module, torch.compile(model)) if self._training.compile else model
+        if not self._training.compile:
+            return model
+        for region in compile_regions:  # its hooks, such as FSDP2's, stay outside the graph
+            region.forward = torch.compile(region.forward)
+        return model if compile_regions else cast(nn.Module, torch.compile(model))
 
     def batches(self, source: Iterable[T]) -> Iterator[T]:
         """Go through `source` again and again, on the device. Waiting here is data wait."""
@@ -223,7 +252,7 @@ class Context:
         """Register what computes the evaluation metrics on the validation set.
 
         It runs untimed, without gradients and with the models in eval mode. Rank 0 runs it alone,
-        except under `fsdp`, where the others do the same and their metrics and files are dropped.
+        unless the model is sharded: then all do, and the others' metrics and files are dropped.
         """
         self._state.evaluator = function
         return function
@@ -253,6 +282,10 @@ class Context:
     def _scratch(self) -> tempfile.TemporaryDirectory[str]:
         return tempfile.TemporaryDirectory(prefix="trainrate-")
 
+    @functools.cached_property
+    def _mesh(self) -> "DeviceMesh":
+        return sharding.device_mesh(self.device, self.world_size, self._tensor_parallel)
+
     def _endless(self, source: Iterable[T]) -> Iterator[T]:
         timer, clock = self._timer, self._timer.clock
         on_host = self.device.type == "cpu"
@@ -279,7 +312,7 @@ class Context:
             else:
                 model.to(self.device)
             return
-        sharder = sharding.Sharder(model, self.device, self.world_size, self._training.precision)
+        sharder = sharding.Sharder(model, self._mesh["dp"], self._training.precision)
         units = {*find_blocks(model), model}
 
         def finish(module: nn.Module) -> None:
@@ -317,9 +350,10 @@ class Context:
         return ddp
 
     def _shuffle(self, count: int, batch_size: int) -> Shuffle:
-        if count < batch_size * self.world_size:
+        rank, ranks = self.rank // self._tensor_parallel, self.world_size // self._tensor_parallel
+        if count < batch_size * ranks:
             problem = f"has {count} items, so every batch is smaller than {batch_size}."
             if self._job.full_batches:
                 raise BadData("The data", problem)
             self.warn(f"The data {problem}")
-        return Shuffle(count, batch_size, self.seed, self.rank, self.world_size)
+        return Shuffle(count, batch_size, self.seed, rank, ranks)

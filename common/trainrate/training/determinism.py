@@ -88,7 +88,7 @@ class DeterminismCheck:
             return
         self._steps += 1
         if self._steps == 1:  # it may have prepared data, or begun unwatched
-            self._watch.flops = 0
+            self._watch.flops = self._watch.model_flops = 0
         else:
             self._items += step.items
         figures = {name: float(value) for name, value in sorted(step.metrics.items())}
@@ -111,6 +111,7 @@ class DeterminismCheck:
             )
         elif self._watch.flops and self._items:
             result.efficiency.flops_per_item = self._watch.flops / self._items
+            result.efficiency.model_flops_per_item = self._watch.model_flops / self._items
         if self._models or self._watch.flops or uncounted:
             result.proof.fingerprint = self._digest.hexdigest()[:32]
             result.proof.steps = self._steps

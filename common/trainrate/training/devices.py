@@ -10,16 +10,10 @@ import psutil
 import torch
 
 from trainrate.hardware.cpu import allowed_cores, available_memory, cpu_model
+from trainrate.hardware.environment import speed_variables
 from trainrate.hardware.nvidia import driver_version
 from trainrate.results.masking import mask_variable
 from trainrate.v1.result_pb2 import Device, PeakMemory, Software
-
-_SPEED_VARIABLES = (
-    *("MALLOC_", "OMP_", "MKL_", "KMP_", "ONEDNN_", "NCCL_", "GLOO_", "CUBLAS_", "CUDNN_"),
-    *("CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING", "NVIDIA_TF32_OVERRIDE", "LD_PRELOAD"),
-    *("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
-    "TORCH_DISABLE_NATIVE_JIT",
-)
 
 
 def accelerator_names() -> list[str]:
@@ -81,6 +75,10 @@ def identify(name: str) -> Device:
     properties = torch.get_device_module(device).get_device_properties(device)
     identity.model = properties.name
     identity.memory_bytes = properties.total_memory
+    if torch.version.hip:
+        identity.architecture = properties.gcnArchName.partition(":")[0]
+    elif device.type == "cuda":
+        identity.architecture = f"sm_{properties.major}{properties.minor}"
     if uuid := str(getattr(properties, "uuid", "")):
         identity.uuid = f"GPU-{uuid}" if torch.version.cuda else uuid
     if hasattr(properties, "pci_bus_id"):
@@ -99,11 +97,10 @@ def software() -> Software:
         rocm=torch.version.hip or "",
         torch=torch.__version__,
         python=platform.python_version(),
+        prefix=sys.prefix,
         platform=platform.platform(),
         threads=torch.get_num_threads(),
         environment={
-            name: mask_variable(name, value)
-            for name, value in os.environ.items()
-            if name.startswith(_SPEED_VARIABLES)
+            name: mask_variable(name, value) for name, value in speed_variables(os.environ).items()
         },
     )

@@ -17,7 +17,11 @@ _PRODUCTS |= {"addmm": 1, "addmm_": 1, "_addmm_activation": 1, "baddbmm": 1, "ad
 def operations(name: str, arguments: Sequence[Any], output: Any) -> int:
     """For one call of the ATen operator `name`; 0 for one that is not counted."""
     if name in _PRODUCTS:
-        return int(2 * output.numel() * arguments[_PRODUCTS[name]].shape[-1])
+        return int(2 * output.numel() * arguments[_PRODUCTS[name]].shape[-1]) // _ranks(output)
+    if name == "_grouped_mm":  # the groups divide a dimension of each operand that has only two
+        left, right = arguments[:2]
+        batch = len(left) if left.dim() == right.dim() == 3 else 1
+        return int(2 * batch * left.shape[-2] * left.shape[-1] * right.shape[-1])
     if name in ("convolution", "_convolution"):
         image, weight, transposed = arguments[0], arguments[1], arguments[6]
         return _convolution(image if transposed else output, weight)
@@ -36,6 +40,12 @@ def operations(name: str, arguments: Sequence[Any], output: Any) -> int:
     if name.startswith(("_cudnn_rnn", "miopen_rnn")) and "flatten" not in name:
         return passes * _recurrence(arguments[0], arguments[1])
     return 0
+
+
+def _ranks(output: Any) -> int:
+    """How many share the work of a DTensor, whose shape is that of the whole."""
+    placements = enumerate(getattr(output, "placements", ()))
+    return math.prod(output.device_mesh.size(at) for at, p in placements if not p.is_replicate())
 
 
 def _convolution(narrow_side: Tensor, weight: Tensor) -> int:

@@ -8,6 +8,7 @@ import torch
 from torch._C import _pop_torch_dispatch_stack
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
+from trainrate.training.blocks import is_recomputing
 from trainrate.training.flops import operations
 
 
@@ -19,6 +20,8 @@ class OperatorWatch(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.flops = 0
+        #: Without those of activation checkpointing's recomputation.
+        self.model_flops = 0
         self.nondeterministic: set[str] = set()
         #: Operators whose arguments are not as the FLOP counter knows them.
         self.uncounted: set[str] = set()
@@ -41,6 +44,7 @@ class OperatorWatch(TorchDispatchMode):
         try:
             if flops := operations(name, args, output):
                 self.flops += flops
+                self.model_flops += 0 if is_recomputing() else flops
                 self.dtypes.add(args[0].dtype)
         except (AttributeError, LookupError, TypeError, ValueError):
             self.uncounted.add(name)

@@ -110,7 +110,7 @@ class Replay:
         if proof.nondeterministic:
             return f"{', '.join(proof.nondeterministic)} is not deterministic"
         if self._state.sharded or len(self._ctx.devices) > 1:
-            return "replay cannot follow FSDP or DataParallel"
+            return "replay cannot follow FSDP, tensor parallelism or DataParallel"
         return ""
 
     def _replay_for(self, seconds: float, steps: Iterator[Step]) -> None:

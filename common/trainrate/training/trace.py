@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, UntypedStorage
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass_type
 
 from trainrate.training.operator_watch import OperatorWatch
 from trainrate.training.saved_state import SavedState
@@ -60,6 +61,8 @@ class Trace(OperatorWatch):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
+        if any(map(is_traceable_wrapper_subclass_type, types)):
+            return NotImplemented  # as torchao's fp8, it then calls operators on plain tensors
         if self.paused or not (operator := _describe(func)):
             return self.run(func, args, kwargs)
         if self._current_stream() != self._stream:

@@ -18,9 +18,9 @@ def try_device(name: str, *, compute: bool) -> TriedDevice:
         identity = devices.identify(name)
         tried.model, tried.uuid = identity.model, identity.uuid
         tried.pci_address, tried.memory_bytes = identity.pci_address, identity.memory_bytes
+        tried.architecture = identity.architecture
         if torch.version.cuda and name.startswith("cuda"):
             major, minor = torch.cuda.get_device_capability(name)
-            tried.architecture = f"sm_{major}{minor}"
             if not has_kernels_for(10 * major + minor, torch.cuda.get_arch_list()):
                 tried.error = f"it has no kernel image for {tried.architecture}"
         if compute and not tried.error:

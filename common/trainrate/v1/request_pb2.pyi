@@ -426,7 +426,7 @@ class SuiteEntry(_message.Message):
     DEVICE_MULTIPLE_FIELD_NUMBER: _builtins.int
     NEEDS_PRECISION_FIELD_NUMBER: _builtins.int
     SIZES_FIELD_NUMBER: _builtins.int
-    CPU_PARAMS_FIELD_NUMBER: _builtins.int
+    TINY_PARAMS_FIELD_NUMBER: _builtins.int
     workload: _builtins.str
     """The workload, or one of its 2020 names."""
     name: _builtins.str
@@ -465,13 +465,13 @@ class SuiteEntry(_message.Message):
 
     @_builtins.property
     def sizes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Size]:
-        """Further changes to `gpu_params`, the largest first. The first that fits the accelerators is
+        """Changes to any preset but `tiny`, the largest first. The first that fits the accelerators is
         taken, and where none does the entry is left out, with a notice.
         """
 
     @_builtins.property
-    def cpu_params(self) -> _struct_pb2.Struct:
-        """Changes to `tiny`, so only on a CPU and with no `preset`. `params` wins."""
+    def tiny_params(self) -> _struct_pb2.Struct:
+        """Changes to the preset `tiny`, which a CPU gets, in place of any size. `params` wins."""
 
     def __init__(
         self,
@@ -490,11 +490,11 @@ class SuiteEntry(_message.Message):
         device_multiple: _builtins.int = ...,
         needs_precision: _builtins.str = ...,
         sizes: _abc.Iterable[Global___Size] | None = ...,
-        cpu_params: _struct_pb2.Struct | None = ...,
+        tiny_params: _struct_pb2.Struct | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "cpu_params", b"cpu_params", "gpu_params", b"gpu_params", "options", b"options", "params", b"params", "weight", b"weight"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "gpu_params", b"gpu_params", "options", b"options", "params", b"params", "tiny_params", b"tiny_params", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "cpu_params", b"cpu_params", "device_multiple", b"device_multiple", "gpu_params", b"gpu_params", "gpu_preset", b"gpu_preset", "min_devices", b"min_devices", "min_nodes", b"min_nodes", "name", b"name", "needs_precision", b"needs_precision", "options", b"options", "params", b"params", "placement", b"placement", "preset", b"preset", "sizes", b"sizes", "weight", b"weight", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "device_multiple", b"device_multiple", "gpu_params", b"gpu_params", "gpu_preset", b"gpu_preset", "min_devices", b"min_devices", "min_nodes", b"min_nodes", "name", b"name", "needs_precision", b"needs_precision", "options", b"options", "params", b"params", "placement", b"placement", "preset", b"preset", "sizes", b"sizes", "tiny_params", b"tiny_params", "weight", b"weight", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
     _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015

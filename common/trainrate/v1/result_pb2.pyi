@@ -1074,6 +1074,7 @@ class Software(_message.Message):
     THREADS_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
     PREFIX_FIELD_NUMBER: _builtins.int
+    COMMAND_FIELD_NUMBER: _builtins.int
     trainrate: _builtins.str
     """This package's version."""
     driver: _builtins.str
@@ -1092,6 +1093,8 @@ class Software(_message.Message):
     """torch's intra-op threads."""
     prefix: _builtins.str
     """The folder of the Python environment (`sys.prefix`)."""
+    command: _builtins.str
+    """With `measure`: the command line, quoted as for a shell, with secrets masked."""
     @_builtins.property
     def environment(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Environment variables that are known to change speed, with secrets masked."""
@@ -1109,10 +1112,11 @@ class Software(_message.Message):
         threads: _builtins.int = ...,
         environment: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         prefix: _builtins.str = ...,
+        command: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cuda", b"cuda", "driver", b"driver", "environment", b"environment", "platform", b"platform", "prefix", b"prefix", "python", b"python", "rocm", b"rocm", "threads", b"threads", "torch", b"torch", "trainrate", b"trainrate"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "cuda", b"cuda", "driver", b"driver", "environment", b"environment", "platform", b"platform", "prefix", b"prefix", "python", b"python", "rocm", b"rocm", "threads", b"threads", "torch", b"torch", "trainrate", b"trainrate"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

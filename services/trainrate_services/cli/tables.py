@@ -8,13 +8,16 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from trainrate.analysis.findings import counted
 from trainrate.results.efficiency import utilization_name
+from trainrate.results.fabric import is_fabric
 from trainrate.results.place import Place
 from trainrate.results.runs import state_name
 from trainrate.timing.doubts import in_words, margin_of
 from trainrate.v1.event_pb2 import Progress, RunSummary
 from trainrate.v1.result_pb2 import Rate, Result, Run, State
 from trainrate_services.cli.escaping import plain
+from trainrate_services.cli.fabric import print_fabric
 from trainrate_services.cli.interconnect import print_probe_tables
 from trainrate_services.cli.profile import print_profiles
 from trainrate_services.cli.terminal import make_console, make_table, number
@@ -39,7 +42,13 @@ def _retest_mark(result: Result) -> str:
 
 
 def label(result: Result) -> str:
-    return plain(f"{numbered_name(result)} on {Place.of(result)}").replace("\n", " ")
+    where = _fabric_size(result) or Place.of(result)
+    return plain(f"{numbered_name(result)} on {where}").replace("\n", " ")
+
+
+def _fabric_size(result: Result) -> str:
+    """A fabric test may have too many nodes to list. Empty for other work."""
+    return counted(len(result.place.nodes), "node") if is_fabric(result) else ""
 
 
 def interval(rate: Rate) -> str:
@@ -72,7 +81,8 @@ def results_table(
         rows.append(
             [
                 numbered_name(result),
-                f"{result.node} {result.device}" if several_nodes else result.device,
+                _fabric_size(result)
+                or (f"{result.node} {result.device}" if several_nodes else result.device),
                 result.preset,
                 number(rate) if live or result.HasField("rate") else "",
                 f"{result.unit}/s" if result.unit else "",
@@ -110,6 +120,8 @@ def print_run(run: Run, progress: Mapping[int, Progress], *, verdicts: bool = Tr
         )
         console.print()
         console.print(make_table(["node", "verdict", "action", "why"], rows))
+    for result in run.results:
+        print_fabric(console, result)
 
 
 def _rate_cells(rate: Rate, unit: str) -> list[str]:
@@ -164,8 +176,8 @@ def print_plan(plan: Run) -> None:
     rows = (
         [
             result.name + _retest_mark(result),
-            result.node,
-            result.device,
+            _fabric_size(result) or result.node,
+            "" if is_fabric(result) else result.device,
             str(result.repeat + 1),
             result.placement,
             result.preset,

@@ -17,7 +17,7 @@ from trainrate.results.place import DeviceId, Place, set_place
 from trainrate.results.runs import fail, struct_values, to_struct
 from trainrate.results.upgrade import upgrade_result
 from trainrate.v1.request_pb2 import Suite, SuiteEntry
-from trainrate.v1.result_pb2 import Failure, Result
+from trainrate.v1.result_pb2 import Device, Failure, Result
 from trainrate.v1.workload_pb2 import (
     DescribeRequest,
     DescribeResponse,
@@ -28,6 +28,7 @@ from trainrate_services.coordinator.fabric.planning import join_nodes
 from trainrate_services.coordinator.launchers import Launcher, Nodes
 from trainrate_services.coordinator.launchers.selection import list_nodes
 from trainrate_services.coordinator.pacing import gather_paced, yield_to_loop
+from trainrate_services.coordinator.sizes import Fit, fit
 
 #: Devices by node: what one job occupies.
 Group = dict[str, list[str]]
@@ -114,6 +115,7 @@ class _Planner:
         self._names = parse_devices(suite.devices)
         self._asking = asyncio.Semaphore(_CONCURRENT_CALLS)
         self.uuids: dict[DeviceId, str] = {}
+        self._listed: dict[DeviceId, Device] = {}
         self._notices: dict[str, None] = {}
         #: The nodes that each notice is about, by its text before and after them.
         self._about_nodes: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
@@ -179,11 +181,21 @@ class _Planner:
         return _Checked([] if result.failure.cause else [own.parts[0] for own in present], [result])
 
     def _is_enough(self, entry: SuiteEntry, group: Group) -> bool:
-        together = sum(map(len, group.values())) if entry.placement in _DISTRIBUTED else 1
-        if together < entry.min_devices:
-            why = f": it needs {entry.min_devices} devices that work together, and has {together}."
-            self._about_nodes[f"{entry.name} was left out on ", why].update(group)
-        return together >= entry.min_devices
+        found = self._fit(entry, group)
+        if found.lack:
+            self._about_nodes[f"{entry.name} was left out on ", f": {found.lack}."].update(group)
+        if found.doubt:
+            smallest = f"{entry.name} has its smallest size on "
+            self._about_nodes[smallest, f": {found.doubt}."].update(group)
+        return not found.lack
+
+    def _fit(self, entry: SuiteEntry, group: Group) -> Fit:
+        devices = [
+            self._listed.get(DeviceId(node, name)) or Device(name=name)
+            for node, names in group.items()
+            for name in names
+        ]
+        return fit(entry, devices, len(devices) if entry.placement in _DISTRIBUTED else 1)
 
     async def _describe(self, workload: str, node: str, asked: DescribeRequest) -> DescribeResponse:
         async with self._asking:
@@ -195,6 +207,7 @@ class _Planner:
         request = DescribeRequest(list_devices=True)
         present = (await self._describe(workload, node, request)).devices
         self.uuids |= {DeviceId(node, device.name): device.uuid for device in present}
+        self._listed |= {DeviceId(node, device.name): device for device in present}
         names = [device.name for device in choose_devices(self._names, present, node)]
         if only_cpus(names):
             why = ", as torch can use no accelerator there."
@@ -204,6 +217,7 @@ class _Planner:
     async def _check_job(self, entry: SuiteEntry, group: Group) -> _Checked:
         parts: list[WorkloadServiceRunRequest] = []
         world_size, first_rank = sum(map(len, group.values())), 0
+        sized = self._fit(entry, group).params
         for node, devices in group.items():
             part = WorkloadServiceRunRequest(
                 preset=entry.preset,
@@ -216,8 +230,8 @@ class _Planner:
             )
             if not entry.preset and not only_cpus(devices):
                 part.preset = entry.gpu_preset
-                params = struct_values(entry.gpu_params) | struct_values(entry.params)
-                part.params.CopyFrom(to_struct(params))
+            if sized:
+                part.params.CopyFrom(to_struct(sized | struct_values(entry.params)))
             if entry.placement in _DISTRIBUTED:
                 part.team.CopyFrom(Team(size=world_size, first_rank=first_rank))
                 part.team.rendezvous = "known later:0" if first_rank else ""

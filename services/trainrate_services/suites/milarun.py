@@ -48,6 +48,7 @@ _NETWORKS = {
 _SWITCHES = {
     "half": ("precision", "fp16"),
     "fp16": ("precision", "fp16"),
+    "fp8": ("precision", "fp8"),
     "use_linear_lr_decay": ("lr_schedule", "polynomial"),
     "dynamic_loss_scale": ("loss_scale", 0),
 }

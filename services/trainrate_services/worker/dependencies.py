@@ -13,6 +13,7 @@ from pathlib import Path
 from trainrate.errors import JobError
 from trainrate.results.failures import missing_compiler, missing_package
 from trainrate.spec.spec import Settings
+from trainrate.spec.training import FP8_PRECISIONS
 from trainrate.spec.workload import Workload
 
 _OWN_PACKAGES = ("trainrate", "trainrate_services")
@@ -29,7 +30,10 @@ def require_torch() -> None:
 
 
 def check_dependencies(workload: Workload, settings: Settings, *, on_cpu: bool) -> None:
-    for package in sorted({*imported_packages(workload), *workload.spec.requires(settings.params)}):
+    packages = {*imported_packages(workload), *workload.spec.requires(settings.params)}
+    if settings.training and settings.training.precision in FP8_PRECISIONS:
+        packages.add("torchao")
+    for package in sorted(packages):
         if package not in sys.modules and find_spec(package) is None:
             raise missing_package(package, workload.name)
     if settings.training and settings.training.compile:

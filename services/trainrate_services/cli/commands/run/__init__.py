@@ -30,7 +30,7 @@ from trainrate_services.cli.options import (
     type=expand_home,
     metavar="NAME|FILE",
     shell_complete=completion.suites,
-    help="A set of workloads: quick, acceptance, classic, all, or your YAML file.",
+    help="A set of workloads: quick, acceptance, llm, classic, all, or your YAML file.",
 )
 @option(
     "--preset",
