@@ -52,7 +52,7 @@ def step_seconds(spin: float, *, measured: bool) -> float:
         return float(subprocess.check_output(command, stderr=subprocess.DEVNULL).split()[0])
 
 
-def main(pairs: int = 10) -> None:
+def main(pairs: int = 8) -> None:
     rough = _STEP_SECONDS - 0.0005
     spin = rough + _STEP_SECONDS - step_seconds(rough, measured=False)
     logs = []

@@ -28,6 +28,7 @@ from trainrate.timing.doubts import margin_of
 from trainrate.timing.limits import Limits
 from trainrate.timing.peers import Peers
 from trainrate.timing.timer import Timer
+from trainrate.v1.request_pb2 import Options
 from trainrate.v1.result_pb2 import PeakMemory, Result, State
 
 __all__ = ["Meter"]
@@ -66,7 +67,7 @@ class Meter:
         self._server = None if port is None else _serve(port, host, is_shared=distributed)
         self._distributed = distributed
         #: What a saved run holds beside the rate.
-        self._setting = Result(options={"tolerance": tolerance, "max_duration": max_duration})
+        self._setting = Result(options=Options(tolerance=tolerance, max_duration=max_duration))
         self._setting.started.GetCurrentTime()
         self._monitor = Monitor(socket.gethostname())
         weakref.finalize(self, self._monitor.stop)

@@ -9,6 +9,7 @@ from functools import wraps
 from typing import Any
 
 import torch
+from torch._compile import _disable_dynamo
 from torch.multiprocessing.spawn import ProcessContext
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
@@ -33,7 +34,7 @@ def install() -> Steps:
 
 def _eager(function: Callable[..., Any]) -> Callable[..., Any]:
     """torch.compile must not trace it. Unlike `torch.compiler.disable`, this imports lazily."""
-    return torch._disable_dynamo(function)
+    return _disable_dynamo(function)
 
 
 def _watch_optimizers(steps: Steps) -> None:

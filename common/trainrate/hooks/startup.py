@@ -73,7 +73,11 @@ def _report_exception() -> None:
 
         summary = f"{type(error).__name__}: {error}"
         lines = traceback.format_exception(type(error), error, error.__traceback__)
-        Channel().send(Crash(os.getpid(), summary, "".join(lines)))
+        Channel().send(Crash(os.getpid(), _valid(summary), _valid("".join(lines))))
+
+
+def _valid(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _note(event: str) -> None:

@@ -12,6 +12,7 @@ from trainrate.analysis.findings import counted
 from trainrate.errors import UsageError
 from trainrate.results.place import Place, set_place
 from trainrate.results.runs import to_json
+from trainrate.results.saved import RUN_FILE
 from trainrate.results.scripts import run_of
 from trainrate.timing.limits import Limits
 from trainrate.v1.request_pb2 import Options
@@ -19,7 +20,12 @@ from trainrate.v1.result_pb2 import Result, State
 from trainrate_services.cli.commands.measure.outcome import conclude, notices, why_no_step
 from trainrate_services.cli.commands.measure.session import Session
 from trainrate_services.cli.commands.measure.tally import Tally
-from trainrate_services.cli.commands.measure.words import check_command, script_name, shown
+from trainrate_services.cli.commands.measure.words import (
+    check_command,
+    printable,
+    script_name,
+    shown,
+)
 from trainrate_services.cli.commands.run.client import stopped_by_signals
 from trainrate_services.cli.commands.run.folder import RunFolder
 from trainrate_services.cli.escaping import plain
@@ -47,13 +53,15 @@ def measure(
     options = resolve_options(Options(**given))
     result = Result(
         workload="script",
-        name=name or script_name(words),
-        unit=unit or "samples",
+        name=printable(name or script_name(words)),
+        unit=printable(unit or "samples"),
         options=options,
     )
     result.software.command = shown(words)
     result.started.GetCurrentTime()
     set_place(result, Place.on(socket.gethostname()))
+    if out and (out / RUN_FILE).exists():
+        raise UsageError(f"{out} holds a run. Choose another --out.")
     folder = RunFolder(out, replace=False, tensorboard=False)
     with folder.claimed():
         tally = Tally(Limits(**timer_limits(options)), items_per_step)  # type: ignore[arg-type]

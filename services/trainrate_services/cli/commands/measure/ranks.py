@@ -17,6 +17,7 @@ class Rank:
     _writer: asyncio.StreamWriter
     #: None follows its last message.
     messages: asyncio.Queue[Report | Profiled | None] = field(default_factory=asyncio.Queue)
+    has_left: asyncio.Event = field(default_factory=asyncio.Event)
 
     def answer(self, answer: Answer) -> None:
         if not self._writer.is_closing():
@@ -56,6 +57,13 @@ class Ranks:
             await asyncio.wait_for(self._has_all.wait(), patience)
         self._is_open = False
 
+    async def leave_within(self, seconds: float) -> None:
+        """They may outlive the command, as where rank 0 has started the others."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                for rank in self.members:
+                    await rank.has_left.wait()
+
     def answer(self, answer: Answer) -> None:
         for rank in self.members:
             rank.answer(answer)
@@ -76,6 +84,7 @@ class Ranks:
                     rank.messages.put_nowait(message)
         if rank:
             rank.messages.put_nowait(None)
+            rank.has_left.set()
         writer.close()
 
     def _admit(self, rank: Rank) -> Rank | None:

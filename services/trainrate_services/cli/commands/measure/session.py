@@ -96,6 +96,8 @@ class Session:
                 quiet_until = None
                 self.on_silence()
         self.was_killed = not await script.ends_within(EXIT_SECONDS)
+        if self.ranks.are_stopping and not self.was_killed:
+            await self.ranks.leave_within(EXIT_SECONDS)
 
     async def _interrupt(self, script: Script) -> None:
         """A script that steps is stopped at its next window, and any other gets a Ctrl-C."""

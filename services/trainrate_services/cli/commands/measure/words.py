@@ -55,7 +55,7 @@ def script_name(words: Sequence[str]) -> str:
 def shown(words: Sequence[str]) -> str:
     """As for a shell, with secrets masked."""
     masked = []
-    for before, word in zip(["", *words], map(_printable, words), strict=False):
+    for before, word in zip(["", *words], map(printable, words), strict=False):
         name, equals, value = word.partition("=")
         if before.startswith("-") and "=" not in before and _is_secret(before, word):
             word = MASK
@@ -70,5 +70,5 @@ def _is_secret(option: str, value: str) -> bool:
     return not value.startswith("--") and mask_variable(name, value) == MASK
 
 
-def _printable(word: str) -> str:
+def printable(word: str) -> str:
     return os.fsencode(word).decode(errors="backslashreplace")
