@@ -1,6 +1,6 @@
 """The `checkpoint` probe, through the whole harness, beside fio on the same disk.
 
-Usage: python -m benchmarks.checkpoint_ratio [--folder DIR] [--device cuda:0] [--mebibytes 1024]
+Usage: python -m benchmarks.checkpoint_ratio [--folder DIR] [--device cuda:0] [--mebibytes 256]
            [--threads 4] [--serialization torch_save]
 
 fio takes a turn after each of the probe's steps, with the same pattern: as many new files and
@@ -80,10 +80,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--folder", default=tempfile.gettempdir())
-    parser.add_argument("--mebibytes", type=int, default=Params.mebibytes)
+    parser.add_argument("--mebibytes", type=int, default=256, help="small, for many turns")
     parser.add_argument("--threads", type=int, default=Params.threads)
     parser.add_argument("--serialization", default=Params.serialization)
-    parser.add_argument("--seconds", type=float, default=45, help="of the probe's steps")
+    parser.add_argument("--seconds", type=float, default=40, help="of the probe's steps")
     changes = vars(parser.parse_args())
     device, seconds = changes.pop("device"), changes.pop("seconds")
     workload = builtin_workload("checkpoint")

@@ -2,12 +2,12 @@
 
 import errno
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.distributed.checkpoint.api import CheckpointException
-from torch.distributed.checkpoint.filesystem import FileSystemWriter
 from torch.distributed.checkpoint.metadata import Metadata
 from torch.distributed.checkpoint.state_dict_loader import load
 from torch.distributed.checkpoint.state_dict_saver import save
@@ -17,7 +17,7 @@ from trainrate.results.failures import OUT_OF_MEMORY
 
 from .spec import Params
 from .state import TENSOR_MEBIBYTES
-from .storage import RawReader, RawWriter, Reader, Threads
+from .storage import LostThread, RawReader, RawWriter, Reader, Threads, Writer
 
 _NO_FAULT_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 
@@ -31,23 +31,20 @@ class Checkpoints:
 
     def save(self, state: dict[str, Any]) -> Metadata:
         """It returns once every rank's files have been flushed."""
-        writer = (
-            RawWriter(self._folder, self._threads)
-            if self._is_raw
-            else FileSystemWriter(self._folder, sync_files=True, thread_count=self._threads.count)
-        )
+        writer = (RawWriter if self._is_raw else Writer)(self._folder, self._threads)
         try:
             metadata: Metadata = save(state, storage_writer=writer)
         except CheckpointException as failure:
             rank, error = _first(failure)
             cause = error.__context__ or error  # torch.save hides it behind an error of its own
-            if isinstance(cause, OSError) and cause.errno in _NO_FAULT_OF_THE_DISK:
-                raise self._write_failed(f"rank {rank}: {cause.strerror}") from failure
+            if isinstance(cause, LostThread) or getattr(cause, "errno", 0) in _NO_FAULT_OF_THE_DISK:
+                raise JobError.of(
+                    "write_failed",
+                    f"Rank {rank}'s files could not be saved in {self._folder.parent}: {cause}. "
+                    "Check the space and the quota there, name another folder, or lower mebibytes.",
+                ) from failure
             raise error from failure
-        shards = sum(len(getattr(t, "chunks", ())) for t in metadata.state_dict_metadata.values())
-        if len(metadata.storage_data) < shards:  # FileSystemWriter loses its threads' errors
-            raise self._write_failed("a thread failed, and the log says why")
-        return metadata
+        return replace(metadata, storage_data=writer.written)
 
     def load(self, state: dict[str, Any], metadata: Metadata) -> None:
         reader = (
@@ -67,13 +64,6 @@ class Checkpoints:
         return WrongResult(
             f"Rank {rank} did not load what it had saved in {self._folder.parent}: {detail}. Keep "
             "no checkpoints there. Test that storage, and then the node's memory."
-        )
-
-    def _write_failed(self, detail: str) -> JobError:
-        return JobError.of(
-            "write_failed",
-            f"The checkpoint could not be saved in {self._folder.parent} ({detail}). Check the "
-            "space and the quota there, name another folder, or lower mebibytes.",
         )
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import torch
 from torch import Tensor
 from torch.distributed.checkpoint.filesystem import FileSystemReader, FileSystemWriter
-from torch.distributed.checkpoint.metadata import Metadata
+from torch.distributed.checkpoint.metadata import Metadata, MetadataIndex
 from torch.distributed.checkpoint.planner import (
     LoadPlan,
     LoadPlanner,
@@ -26,6 +26,10 @@ from trainrate.training import WrongResult
 from trainrate.training.devices import select
 
 T = TypeVar("T")
+
+
+class LostThread(OSError):
+    """`FileSystemWriter` only prints the errors of its threads."""
 
 
 class Extent(NamedTuple):
@@ -51,15 +55,30 @@ class Threads:
         return data if data.is_cpu else self._buffers[thread, : len(data)]
 
 
-class RawWriter(FileSystemWriter):
+class Writer(FileSystemWriter):
+    """PyTorch's own, which flushes each file. It also notes where this rank's shards went."""
+
     def __init__(self, folder: Path, threads: Threads) -> None:
-        super().__init__(folder)
+        super().__init__(folder, sync_files=True, thread_count=threads.count)
+        self.written: dict[MetadataIndex, object] = {}
         self._threads = threads
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[WriteResult]]:
+        results = self._write_files(plan, planner)
+        if len(results) < len(plan.items):
+            raise LostThread("a thread failed, and the log says why")
+        self.written = {result.index: result.storage_data for result in results}
+        return _done(results)
+
+    def _write_files(self, plan: SavePlan, planner: SavePlanner) -> list[WriteResult]:
+        return super().write_data(plan, planner).wait()
+
+
+class RawWriter(Writer):
+    def _write_files(self, plan: SavePlan, planner: SavePlanner) -> list[WriteResult]:
         count = min(self._threads.count, len(plan.items))
         files = self._threads.map(lambda n: self._write(n, plan.items[n::count], planner), count)
-        return _done([result for results in files for result in results])
+        return [result for results in files for result in results]
 
     def _write(
         self, thread: int, items: Sequence[WriteItem], planner: SavePlanner
