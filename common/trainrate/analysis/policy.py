@@ -190,9 +190,9 @@ class Policy:
         "Healthy NICs may be 1% apart, a pair has 1% noise, and a loss of 10% must be found",
     )
     link_noise: float = _limit(
-        2.5,
+        3.5,
         "×",
-        "The same where it is more, as a multiple of how far repeated pairs typically fall short",
+        "The same where it is more, as a multiple of the lower tercile of repeated pairs' scatter",
         "Pairs that share a busy host scatter by 10 to 30%",
     )
     widest_link_loss: float = _limit(

@@ -9,7 +9,7 @@ from trainrate_services.coordinator.fabric import messages
 from trainrate_services.coordinator.fabric.leaves import Leaves
 from trainrate_services.coordinator.fabric.nics import Doubt, Nics
 from trainrate_services.coordinator.fabric.pairing import Pairer
-from trainrate_services.coordinator.fabric.samples import FAST, Samples
+from trainrate_services.coordinator.fabric.samples import Samples
 from trainrate_services.coordinator.fabric.uplinks import Uplinks
 
 #: The fewest slow results on which a NIC is named together with other parts.
@@ -62,6 +62,7 @@ class Conclusion:
     def write(self) -> None:
         rates = [rate for rate in self._nics.healthy.values() if rate]
         self._fabric.bandwidth = median(rates) if rates else 0
+        self._fabric.tolerance = self._nics.tolerance
         self._write_nics()
         self._write_uplinks()
         self._write_slow_links()
@@ -80,7 +81,7 @@ class Conclusion:
         if record.is_cleared or nic in self._open or not healthy:
             return None
         doubts = [doubt for doubt in record.doubts if not self._is_explained(doubt)]
-        if len(doubts) < FEWEST_DOUBTS or record.best > FAST * healthy:
+        if len(doubts) < FEWEST_DOUBTS or record.best > self._nics.fast * healthy:
             return None
         # Parts that every result involves are the alternatives; failing those, any that one does.
         nics, uplinks = [set(each.nics) for each in doubts], [set(each.uplinks) for each in doubts]
@@ -94,7 +95,7 @@ class Conclusion:
     def _is_explained(self, doubt: Doubt) -> bool:
         partners = [self._nics.records[nic] for nic in doubt.nics]
         return not self._uplinks.blamed.isdisjoint(doubt.uplinks) or any(
-            partner.is_blamed and FAST * partner.bandwidth <= doubt.bandwidth
+            partner.is_blamed and self._nics.fast * partner.bandwidth <= doubt.bandwidth
             for partner in partners
         )
 
@@ -111,7 +112,7 @@ class Conclusion:
 
     def _write_uplinks(self) -> None:
         leaves = self._leaves
-        listed = sorted(leaves.nics.keys() - leaves.unsure)
+        listed = sorted(leaves.nics.keys() - (leaves.unsure - self._uplinks.blamed))
         for leaf in listed if len(leaves.nics) > 1 else ():
             uplink = self._fabric.uplinks.add(switch=self._switch(leaf), nodes=self._nodes(leaf))
             verdict, fault = self._uplinks.verdicts.get(leaf), self._uplink_faults.get(leaf)

@@ -10,10 +10,12 @@ from itertools import takewhile
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-from trainrate_services.coordinator.fabric.samples import Pairing, Sample, Samples
+from trainrate_services.coordinator.fabric.samples import Pairing, Samples
 
-#: The share of its rail's best result from which a pair has met no full uplink.
+#: The share of the best result from which a pair has met no full uplink.
 UNHINDERED = 0.85
 #: A slow pair outweighs this many fast ones, as a pair is also fast across an uplink with room.
 VETO = 3
@@ -36,6 +38,7 @@ class Survey:
         self._opening, self._rounds = samples.rounds[:start], samples.rounds[start:end]
 
         self.length = len(self._rounds)
+        self.is_small = len(samples.node_names) <= ROUND_ROBIN
 
         self._best = [0.0] * len(samples.node)
         for each in samples.rounds[:end]:
@@ -44,7 +47,7 @@ class Survey:
                 self._best[second] = max(self._best[second], bandwidth)
         self._met, fast, votes = self._count_votes()
         #: Each node's group.
-        self.groups = _cluster(votes)
+        self.groups = self._join_islands(_cluster(votes))
         self._meetings = _sum_by_group(self._met, self.groups)
         self._fast_meetings = _sum_by_group(fast, self.groups)
 
@@ -77,7 +80,7 @@ class Survey:
         count = len(samples.node_names)
         if self._is_over or done >= MOST_ROUNDS or not samples.rails:
             return []
-        matchings = [_round_robin(count, done)] if count <= ROUND_ROBIN else self._match_groups()
+        matchings = [_round_robin(count, done)] if self.is_small else self._match_groups()
         if not matchings:
             return []
         cut = self._find_cut()
@@ -90,24 +93,37 @@ class Survey:
 
     def _count_votes(self) -> tuple[NDArray[np.float32], ...]:
         """For every two nodes: how often they met, how often they were fast, and the net vote."""
-        samples = self._samples
-        node, rail, best = np.array(samples.node), np.array(samples.rail), np.array(self._best)
-        met, fast, votes = np.zeros((3, *[len(samples.node_names)] * 2), np.float32)
-        top = np.zeros(max(samples.rail, default=0) + 1)
-        np.maximum.at(top, rail.astype(int), best)
+        samples, count = self._samples, len(self._samples.node_names)
+        node, best = np.array(samples.node), np.array(self._best)
+        limit = UNHINDERED * best.max()  # so a slower rail abstains
+        met, fast, votes = np.zeros((3, count, count), np.float32)
         for each in filter(None, self._rounds):
             firsts, seconds, bandwidths, _ = map(np.array, zip(*each, strict=True))
-            limit = UNHINDERED * top[rail[firsts]]
             is_fast = bandwidths > limit
             is_hindered = ~is_fast & (np.minimum(best[firsts], best[seconds]) > limit)
+            # Two nodes that meet on several rails have one vote, so that a dip is outvoted.
+            meetings, which = np.unique(node[firsts] * count + node[seconds], return_inverse=True)
+            ayes, noes = np.bincount(which, is_fast), np.bincount(which, is_hindered)
+            is_for = (ayes > 0) & (ayes >= noes)
+            met.flat[meetings] += 1
+            fast.flat[meetings] += is_for
             # Being fast says the more, the more of the others were not.
-            vote = is_fast * (1.01 - is_fast.mean()) - VETO * is_hindered
-            for matrix, values in ((met, 1), (fast, is_fast), (votes, vote)):
-                np.add.at(matrix, (node[firsts], node[seconds]), values)
+            votes.flat[meetings] += is_for * (1.01 - is_for.mean()) - VETO * (noes > ayes)
         return met + met.T, fast + fast.T, votes + votes.T
 
+    def _join_islands(self, groups: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Nodes that connect only with each other are one group, unless they are the majority."""
+        node, count = np.array(self._samples.node), len(groups)
+        connected = [sample[:2] for each in self._rounds for sample in each if sample.bandwidth]
+        if connected and len(self._rounds) >= BLIND_ROUNDS:
+            firsts, seconds = node[connected].T
+            graph = coo_array((np.ones(len(connected)), (firsts, seconds)), shape=(count, count))
+            islands = connected_components(graph, directed=False)[1]
+            groups = np.where(2 * np.bincount(islands)[islands] <= count, count + islands, groups)
+        return np.unique(groups, return_inverse=True)[1]
+
     def _match_groups(self) -> list[list[Pairing]]:
-        """Pairs of nodes whose groups have met least. A large fabric has other ones on each rail."""
+        """Pairs of nodes whose groups have met least; in a large fabric, others on each rail."""
         samples, done = self._samples, len(self._rounds)
         count = len(samples.node_names)
         if done < BLIND_ROUNDS:
@@ -125,25 +141,23 @@ class Survey:
         for position in range(min(len(samples.rails), count // ROUND_ROBIN)):
             # Neighbours by name tend to share a leaf, but most rails must fill the uplinks.
             by_name = position % 4 == 3
-            order = present if by_name else random.permutation(present)
-            order = order[np.argsort(sizes[order], kind="stable")] if not by_name else order
+            shuffled = random.permutation(present)
+            order = present if by_name else shuffled[np.argsort(sizes[shuffled], kind="stable")]
             matchings.append(_match(order, groups, meetings))
         return matchings
 
     def _find_cut(self) -> set[int]:
         """NICs that only ever fail, in a node whose others work. Each would delay every round."""
         node = self._samples.node
-        failures = Counter(nic for each in self._rounds for s in each for nic in _failed(s))
+        failures = Counter(
+            nic for each in self._rounds for s in each if not s.bandwidth for nic in s[:2]
+        )
         working = {node[nic] for nic, best in enumerate(self._best) if best}
         return {
             nic
             for nic, count in failures.items()
             if count >= MEETINGS and not self._best[nic] and node[nic] in working
         }
-
-
-def _failed(sample: Sample) -> tuple[int, ...]:
-    return () if sample.bandwidth else (sample.first, sample.second)
 
 
 def _round_robin(count: int, turn: int) -> list[Pairing]:
@@ -177,10 +191,10 @@ def _match(
 
 
 def _cluster(votes: NDArray[np.float32]) -> NDArray[np.int64]:
-    """Merges along the strongest votes first, wherever two groups' net vote is for it."""
+    """Merges neighbours by name first, wherever two groups' net vote is for it."""
     groups = np.arange(len(votes))
     firsts, seconds = np.nonzero(np.triu(votes) > 0)
-    order = np.lexsort((seconds - firsts, -votes[firsts, seconds]))
+    order = np.lexsort((-votes[firsts, seconds], seconds - firsts))
     between = votes.copy()
     for first, second in zip(firsts[order], seconds[order], strict=True):
         kept, merged = groups[first], groups[second]
@@ -188,7 +202,7 @@ def _cluster(votes: NDArray[np.float32]) -> NDArray[np.int64]:
             between[kept] += between[merged]
             between[:, kept] += between[:, merged]
             groups[groups == merged] = kept
-    return np.unique(groups, return_inverse=True)[1]
+    return groups
 
 
 def _sum_by_group(matrix: NDArray[np.float32], groups: NDArray[np.int64]) -> NDArray[np.float32]:

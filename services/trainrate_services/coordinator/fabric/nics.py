@@ -4,6 +4,7 @@ A pair runs at the speed of its slowest part. So a fast result speaks for both N
 counts against a NIC only if its partner, and every uplink between them, has been seen to do better.
 """
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import median
@@ -11,10 +12,14 @@ from typing import NamedTuple
 
 from trainrate.analysis.policy import POLICY
 from trainrate_services.coordinator.fabric.leaves import Leaves
-from trainrate_services.coordinator.fabric.samples import FAST, Sample, Samples, top_cluster
+from trainrate_services.coordinator.fabric.samples import Sample, Samples, top_cluster
 
 #: On a rail of up to this many NICs, two faults make every pair slow.
 FEW_NICS = 3
+#: A rail is believed to be slower than the others once each NIC has had about this many results.
+RESULTS_FOR_SLOW_RAIL = 4
+#: Among fewer repeated results, one dip would pass for noise.
+FEWEST_REPEATS = 4
 
 
 class Doubt(NamedTuple):
@@ -45,6 +50,15 @@ class Record:
     @property
     def is_blamed(self) -> bool:
         return len(self.slow) >= POLICY.nic_failures and not self.is_cleared
+
+    @property
+    def is_near_blame(self) -> bool:
+        return len(self.slow) + 1 >= POLICY.nic_failures
+
+    @property
+    def was_often_slow(self) -> bool:
+        doubts = sum(bool(doubt.bandwidth) for doubt in self.doubts)
+        return len(self.slow) + doubts + 1 >= POLICY.nic_failures
 
     @property
     def own(self) -> list[Sample]:
@@ -82,9 +96,17 @@ class Nics:
                 else:
                     uncontended[samples.rail[sample.first]].append(sample)
 
+        #: The least loss that counts as slow.
+        self.tolerance = _find_tolerance([s for each in uncontended.values() for s in each])
+        #: The share of the healthy bandwidth from which a result is fast.
+        self.fast = 1 - self.tolerance
         #: The bandwidth of two healthy NICs, by rail. 0 where nothing has connected.
         self.healthy = {rail: self._learn_rate(rail, each) for rail, each in uncontended.items()}
-        self._hold_to_other_rails()
+        for sample in contended:  # which can only have slowed it
+            rail = samples.rail[sample.first]
+            if self.fast * sample.bandwidth > self.healthy[rail]:
+                self.healthy[rail] = sample.bandwidth
+        self._hold_to_other_rails(uncontended)
         for sample in contended:
             self._note(sample)
         slow = [sample for each in uncontended.values() for sample in each if self._note(sample)]
@@ -92,8 +114,11 @@ class Nics:
         self._confirmed = {
             rail
             for rail, each in uncontended.items()
-            if sum(sample.bandwidth > FAST * self.healthy[rail] for sample in each) > 1
+            if sum(sample.bandwidth > self.fast * self.healthy[rail] for sample in each) > 1
         }
+        # Where the groups are a guess, only a lone pair can bring a NIC to blame.
+        crowded = (each for each in rounds if leaves.are_guessed and len(each) > 1)
+        self._crowded = {sample for each in crowded for sample in each if sample.bandwidth}
         for sample in slow:
             self._attribute(sample, sample.first, sample.second)
             self._attribute(sample, sample.second, sample.first)
@@ -108,8 +133,9 @@ class Nics:
     def find_faster_rail(self, rail: int) -> float:
         """The healthy rate of the rails that are faster, but not by a whole link speed; or 0."""
         own = self.healthy[rail]
-        rate = top_cluster([r for r in self.healthy.values() if r * (1 - POLICY.rail_gap) < own])
-        return rate if own < FAST * rate else 0
+        alike = [rate for rate in self.healthy.values() if rate * (1 - POLICY.rail_gap) < own]
+        rate = top_cluster(alike, self.fast)
+        return rate if own < self.fast * rate else 0
 
     def _find_full_uplinks(self, samples: list[Sample]) -> set[int]:
         leaf_of, loads = self._leaves.of, defaultdict(list)
@@ -126,16 +152,18 @@ class Nics:
             # A best result that stands alone, though its pair has tried twice more, is a fluke.
             best = max(samples, key=lambda sample: sample.bandwidth)
             repeats = sum({*sample[:2]} == {*best[:2]} for sample in samples)
-            stands_alone = sum(each >= FAST * best.bandwidth for each in bandwidths) == 1
+            stands_alone = sum(each >= self.fast * best.bandwidth for each in bandwidths) == 1
             outliers = int(stands_alone and repeats > 2)
-        return top_cluster(bandwidths, outliers)
+        return top_cluster(bandwidths, self.fast, outliers)
 
-    def _hold_to_other_rails(self) -> None:
-        """Among very few NICs one fault slows every pair, so only the other rails can show it."""
-        fastest = top_cluster(list(self.healthy.values()))
+    def _hold_to_other_rails(self, results: dict[int, list[Sample]]) -> None:
+        """Every pair of a rail may have had a slow NIC in it. Only the other rails show that."""
+        fastest = top_cluster(list(self.healthy.values()), self.fast)
         raised = {}
         for rail, nics in self._samples.rails.items():
-            if len(nics) == 2 and self.healthy[rail] < FAST * fastest:
+            tries = sum(2 if sample.bandwidth else 4 for sample in results[rail]) / len(nics)
+            is_doubted = len(nics) == 2 or (self.healthy[rail] and tries < RESULTS_FOR_SLOW_RAIL)
+            if is_doubted and self.healthy[rail] < self.fast * fastest:
                 raised[rail] = fastest
             elif len(nics) <= FEW_NICS and (faster := self.find_faster_rail(rail)):
                 raised[rail] = faster
@@ -144,7 +172,7 @@ class Nics:
     def _note(self, sample: Sample) -> bool:
         """Enters a result for both ends, and says whether it is slow."""
         first, second, bandwidth, _ = sample
-        is_fast = bandwidth > FAST * self.healthy[self._samples.rail[first]] > 0
+        is_fast = bandwidth > self.fast * self.healthy[self._samples.rail[first]] > 0
         for record, partner in ((self.records[first], second), (self.records[second], first)):
             record.partners.append(partner)
             record.best = max(record.best, bandwidth)
@@ -154,14 +182,34 @@ class Nics:
 
     def _attribute(self, sample: Sample, nic: int, partner: int) -> None:
         record, leaves = self.records[nic], self._leaves
-        if record.is_cleared:
+        if record.is_cleared or (sample in self._crowded and record.was_often_slow):
             return
         nics = () if self.vouches(partner, nic) else (partner,)
         uplinks: tuple[int, ...] = ()
         if leaves.of[nic] != leaves.of[partner]:
             ends = leaves.of[nic], leaves.of[partner]
-            uplinks = tuple(end for end in ends if FAST * leaves.capacity[end] <= sample.bandwidth)
+            limit = sample.bandwidth / self.fast
+            uplinks = tuple(end for end in ends if leaves.capacity[end] <= limit)
         if not nics and not uplinks:
             record.slow.append(sample)
         elif not self._samples.is_lost[partner]:
             record.doubts.append(Doubt(sample.bandwidth, nics, uplinks))
+
+
+def _find_tolerance(samples: list[Sample]) -> float:
+    """Noise is how far results typically fall short of what both of their NICs reached before."""
+    best: dict[int, float] = defaultdict(float)
+    for first, second, bandwidth, _ in samples:
+        best[first], best[second] = max(best[first], bandwidth), max(best[second], bandwidth)
+    shortfalls = [
+        1 - bandwidth / reached
+        for first, second, bandwidth, _ in samples
+        if 0 < bandwidth < (reached := min(best[first], best[second]))
+    ]
+    if len(shortfalls) < FEWEST_REPEATS:
+        return POLICY.link_loss
+    # The lower tercile, as dips and unforeseen contention must not pass for noise.
+    tolerance = POLICY.link_noise * sorted(shortfalls)[len(shortfalls) // 3]
+    if tolerance < POLICY.link_loss * (1 + 3 / math.sqrt(len(shortfalls))):  # may be chance
+        return POLICY.link_loss
+    return min(tolerance, POLICY.widest_link_loss)

@@ -3,10 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from trainrate.analysis.policy import POLICY
 from trainrate_services.coordinator.fabric.leaves import Leaves
 from trainrate_services.coordinator.fabric.nics import Nics
-from trainrate_services.coordinator.fabric.samples import FAST, Pairing, Samples
+from trainrate_services.coordinator.fabric.samples import Pairing, Samples
 
 #: A NIC that finds no healthy partner is given up after this many results. An error counts twice.
 MOST_DOUBTS = 6
@@ -53,25 +52,32 @@ class Pairer:
             return False
         if any(self._nics.vouches(mate, nic) for mate in self._mates(nic) if mate != nic):
             return True
-        has_partner = len(self._mates(nic)) > 1 or self._may_cross(nic)
         doubts = sum(1 if doubt.bandwidth else 2 for doubt in record.doubts)
-        return has_partner and (doubts < MOST_DOUBTS or self._can_be_settled_across(nic))
+        if doubts >= MOST_DOUBTS:
+            return doubts < 2 * MOST_DOUBTS and self._has_partner_across(nic)
+        return self._may_cross(nic) or any(
+            mate != nic and not self._records[mate].is_blamed for mate in self._mates(nic)
+        )
 
-    def _can_be_settled_across(self, nic: int) -> bool:
-        """Whether a cleared NIC of another leaf can be reached over uplinks that are fast enough."""
-        leaves, rail = self._leaves, self._samples.rail[nic]
-        own = leaves.of[nic]
-        return FAST * leaves.capacity[own] > self._records[nic].best and any(
-            self._records[other].is_cleared and self._is_wide(other) and leaves.of[other] != own
-            for other in self._samples.rails[rail]
+    def _has_partner_across(self, nic: int) -> bool:
+        """Whether a cleared NIC of another leaf can be reached at full speed."""
+        leaf_of = self._leaves.of
+        return self._is_wide(nic) and any(
+            self._records[other].is_cleared and self._is_wide(other)
+            for other in self._samples.rails[self._samples.rail[nic]]
+            if leaf_of[other] != leaf_of[nic]
         )
 
     def _thin_out(self, nics: list[int]) -> list[int]:
-        """A group may hide an uplink, so only a third of its suspects take their last test at once."""
-        if not self._leaves.survey:
+        """A group may hide an uplink, so suspects take their last test under a light load."""
+        records = self._records
+        if self._leaves.are_guessed:
+            often_slow = [nic for nic in nics if records[nic].was_often_slow]
+            return [min(often_slow, key=self._urgency)] if often_slow else nics
+        last = {nic for nic in nics if records[nic].is_near_blame}
+        if not self._leaves.survey or not last:
             return nics
-        last = {nic for nic in nics if len(self._records[nic].slow) + 1 >= POLICY.nic_failures}
-        turn = min((nic % 3 for nic in last), default=0)
+        turn = min(nic % 3 for nic in last)
         return [nic for nic in nics if nic not in last or nic % 3 == turn]
 
     def _urgency(self, nic: int) -> tuple[int, int]:
@@ -116,7 +122,7 @@ class Pairer:
     def _is_wide(self, nic: int) -> bool:
         """Whether its uplink has carried as much as one healthy pair."""
         healthy = self._nics.healthy[self._samples.rail[nic]]
-        return self._leaves.capacity[self._leaves.of[nic]] > FAST * healthy
+        return self._leaves.capacity[self._leaves.of[nic]] > self._nics.fast * healthy
 
     def _may_cross(self, nic: int) -> bool:
         leaf = self._leaves.of[nic]
@@ -131,11 +137,12 @@ class Pairer:
     def _pair(self, nic: int, candidates: Iterable[int]) -> None:
         record = self._records[nic]
 
-        def cost(other: int) -> tuple[bool, int]:
+        def cost(other: int) -> tuple[bool, bool, int]:
             # A suspect needs a partner that is sure; any other NIC, one that needs a result too.
             is_suspect = bool(record.partners) and not record.fast
             suits = self._records[other].is_cleared if is_suspect else other in self._waiting
-            return not suits, record.partners.count(other)
+            meetings = record.partners.count(other)
+            return meetings > 1 and not is_suspect, not suits, meetings
 
         partner = min(candidates, key=cost, default=None)
         if partner is None:

@@ -1,5 +1,7 @@
 """Chooses the fabric test's next round from those so far. It keeps no state of its own."""
 
+from collections import Counter
+
 from trainrate.v1.fabric_pb2 import Fabric, Pair, Round
 from trainrate_services.coordinator.fabric.leaves import Leaves
 from trainrate_services.coordinator.fabric.nics import Nics
@@ -13,12 +15,20 @@ MOST_ROUNDS = 30
 def next_round(fabric: Fabric) -> Round | None:
     """Disjoint pairs, each on one rail, or None when the test is over."""
     samples = Samples(fabric)
-    if len(fabric.rounds) >= MOST_ROUNDS or not samples.nics:
+    if len(fabric.rounds) >= MOST_ROUNDS or not samples.nics or _is_hopeless(samples):
         return None
     pairs, saturate = _plan(samples)
     if not pairs:
         return None
     return Round(pairs=[Pair(first=a, second=b) for a, b in pairs], saturate=saturate)
+
+
+def _is_hopeless(samples: Samples) -> bool:
+    """Whether nothing has connected in three rounds, though every NIC has tried twice."""
+    if len(samples.rounds) < 3 or any(s.bandwidth for each in samples.rounds for s in each):
+        return False
+    tries = Counter(nic for each in samples.rounds for sample in each for nic in sample[:2])
+    return all(tries[nic] > 1 for nic in samples.nics)
 
 
 def _plan(samples: Samples) -> tuple[list[Pairing], bool]:

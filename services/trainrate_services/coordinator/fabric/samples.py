@@ -5,11 +5,7 @@ from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
-from trainrate.analysis.policy import POLICY
 from trainrate.v1.fabric_pb2 import Fabric
-
-#: The share of the healthy bandwidth from which a result is fast.
-FAST = 1 - POLICY.link_loss
 
 #: Two indices into `Fabric.nics`.
 Pairing = tuple[int, int]
@@ -58,9 +54,9 @@ class Samples:
         return [samples for samples, kind in kinds if kind == saturate]
 
 
-def top_cluster(values: Sequence[float], outliers: int = 0) -> float:
-    """The median of the values near the highest, which is sought below the `outliers` highest."""
+def top_cluster(values: Sequence[float], share: float, outliers: int = 0) -> float:
+    """The median of the values that reach `share` of the highest but `outliers`."""
     if not values:
         return 0
     anchor = sorted(values, reverse=True)[min(outliers, len(values) - 1)]
-    return median(value for value in values if value >= FAST * anchor)
+    return median(value for value in values if value >= share * anchor)

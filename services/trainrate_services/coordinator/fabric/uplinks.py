@@ -9,19 +9,16 @@ from dataclasses import dataclass, field
 
 from trainrate.analysis.policy import POLICY
 from trainrate_services.coordinator.fabric.leaves import Leaves
+from trainrate_services.coordinator.fabric.loading import load_uplinks
 from trainrate_services.coordinator.fabric.nics import Nics
 from trainrate_services.coordinator.fabric.samples import (
-    FAST,
     Pairing,
     Sample,
     Samples,
     top_cluster,
 )
 
-#: Each leaf that is under test has two others to take its load, so that it is the bottleneck.
-LEAVES_PER_TARGET = 3
-#: The most rounds that load uplinks after the first results for the NICs.
-MOST_ROUNDS = 9
+MOST_ROUNDS = 12
 
 
 @dataclass
@@ -60,18 +57,27 @@ class Verdict:
 
 class Uplinks:
     def __init__(self, samples: Samples, leaves: Leaves, nics: Nics) -> None:
-        self._samples, self._leaves = samples, leaves
+        self._samples, self._leaves, self._fast = samples, leaves, nics.fast
         self._rate = [record.bandwidth for record in nics.records]
         rounds = samples.select(saturate=True)
         if leaves.survey:  # whose rounds also load the nodes that it could not place
             rounds = rounds[leaves.survey.length :]
         self._rounds = [self._sum_flows(each) for each in rounds]
-        self._planes = self._find_planes()
+        #: The rounds in which a leaf had all its partners to itself.
+        self._turns = Counter(
+            leaf
+            for traffic in self._rounds
+            for leaf, flows in traffic.items()
+            if all(len(traffic[other]) == 1 for other in flows)
+        )
+        groups_are_noise = leaves.survey and nics.tolerance > 2 * POLICY.link_loss
+        self._planes = [] if groups_are_noise else self._find_planes()
         self.verdicts = {leaf: Verdict() for plane in self._planes for leaf in plane}
         #: Sets of three or more leaves between which nothing connects.
         self.disconnected: list[list[int]] = []
         for plane in self._planes:
             self._judge(plane)
+        self._find_isolated_groups()
         self.blamed = {leaf for leaf, verdict in self.verdicts.items() if verdict.is_blamed}
 
     def plan(self) -> list[Pairing]:
@@ -81,8 +87,8 @@ class Uplinks:
         pairs = []
         for plane in self._planes:
             targets = self._choose_targets(plane) if self._rounds else plane
-            for rail in self._samples.rails if targets else ():
-                pairs += self._load(plane, targets, rail)
+            if targets:
+                pairs += load_uplinks(self._leaves, plane, targets, self._rate)
         return pairs
 
     def _find_planes(self) -> list[list[int]]:
@@ -142,15 +148,25 @@ class Uplinks:
                 verdict.expected = min(capacity, offer)
             else:
                 verdict.alternatives = [other for other in working or plane if other != leaf]
-                verdict.healthy = max(offers[leaf])
+                verdict.healthy = min(self._find_one_rail(plane), sum(offers[leaf]))
                 verdict.expected = self._expect_without_peers(leaf, sustained * verdict.healthy)
-            verdict.is_cleared = carried[leaf] > FAST * verdict.expected > 0
+            verdict.is_cleared = carried[leaf] > self._fast * verdict.expected > 0
             if verdict.is_suspect:
                 verdict.shortfalls = sum(
                     self._falls_short(leaf, t, sustained) for t in self._rounds
                 )
-            elif verdict.alternatives and carried[leaf] < FAST * offer:
+                if not verdict.shortfalls and self._turns[leaf] >= POLICY.uplink_failures:
+                    self.verdicts[leaf] = Verdict()  # the others cannot take enough from it
+            elif verdict.alternatives and carried[leaf] < self._fast * offer:
                 self.verdicts[leaf] = Verdict()  # it is full, and no peer shows if rightly so
+
+    def _find_isolated_groups(self) -> None:
+        """A group that the survey never got out of is cut off, whatever the other groups are."""
+        leaves = self._leaves
+        groups = [leaf for leaf in leaves.nics if leaves.survey and not leaves.is_one_node(leaf)]
+        for leaf in groups if len(groups) > 1 else ():
+            if not leaves.capacity[leaf] and leaf not in self.verdicts:
+                self.verdicts[leaf] = Verdict(1, 1, shortfalls=int(POLICY.uplink_failures))
 
     def _learn_sustained_share(self, plane: list[int]) -> float:
         """A pair's mean against its best transfer, as seen at uplinks that were not full."""
@@ -160,7 +176,7 @@ class Uplinks:
             for leaf in plane
             if (offered := sum(flow.offered for flow in traffic[leaf].values()))
         ]
-        return min(max(top_cluster(shares), POLICY.sustained_bandwidth), 1)
+        return min(max(top_cluster(shares, self._fast), POLICY.sustained_bandwidth), 1)
 
     def _find_peer_capacity(self, leaf: int, working: list[int]) -> float:
         def scale(peer: int) -> float:
@@ -168,13 +184,19 @@ class Uplinks:
             return min(1, self._size(leaf) / self._size(peer)) if self._leaves.survey else 1
 
         capacities = [self._leaves.carried[peer] * scale(peer) for peer in working]
-        return top_cluster(capacities, len(working) // 8)
+        outliers = max(len(working) // 8, bool(self._leaves.survey))  # a group may be two leaves
+        return top_cluster(capacities, self._fast, outliers)
+
+    def _find_one_rail(self, plane: list[int]) -> float:
+        """What the NICs of one rail of the largest leaf can send."""
+        rails = (nics for leaf in plane for nics in self._leaves.nics[leaf].values())
+        return max(sum(self._rate[nic] for nic in nics) for nics in rails)
 
     def _expect_without_peers(self, leaf: int, one_rail: float) -> float:
         """Two leaves are held to one rail of their nodes. Mere groups may be oversubscribed 2:1."""
         one_pair = one_rail / max(map(len, self._leaves.nics[leaf].values()))
         carried = self._leaves.carried[leaf]
-        if self._leaves.survey and FAST * one_pair < carried < one_rail * 0.6:
+        if self._leaves.survey and self._fast * one_pair < carried < one_rail * 0.6:
             return one_pair
         return one_rail
 
@@ -191,55 +213,14 @@ class Uplinks:
             known = self._leaves.carried[other] * (1 - POLICY.link_loss / 2)
             room = max(0, known - sum(each.carried for each in traffic[other].values()))
             attainable += offered if verdict.alternatives else min(offered, flow.carried + room)
-        return carried < FAST * min(verdict.expected, attainable)
+        return carried < self._fast * min(verdict.expected, attainable)
 
     def _choose_targets(self, plane: list[int]) -> list[int]:
-        verdicts = self.verdicts
+        verdicts, turns = self.verdicts, self._turns
         targets = [leaf for leaf in plane if verdicts[leaf].is_suspect and leaf not in self.blamed]
-        # A leaf was a target in the rounds that had every one of its partners to itself.
-        turns = Counter(
-            leaf
-            for traffic in self._rounds
-            for leaf in plane
-            if traffic[leaf] and all(len(traffic[other]) == 1 for other in traffic[leaf])
-        )
         working = [leaf for leaf in plane if self._leaves.carried[leaf]]
-        if len(working) == LEAVES_PER_TARGET:
+        if len(working) == 3:
             # Loaded all at once, two slow uplinks would hold the third to their own rate.
             targets += [leaf for leaf in working if not turns[leaf] and leaf not in targets]
         targets.sort(key=lambda leaf: (turns[leaf], verdicts[leaf].shortfalls))
-        return targets[: max(1, len(plane) // 2 if len(plane) > 5 else 1)]
-
-    def _load(self, plane: list[int], targets: list[int], rail: int) -> list[Pairing]:
-        """Pairs the targets' NICs on one rail with those of other leaves, spread evenly."""
-        is_first = len(targets) == len(plane)
-        free = {
-            leaf: sorted(
-                (
-                    nic
-                    for nic in self._leaves.nics[leaf].get(rail, ())
-                    if is_first or self._rate[nic]
-                ),
-                key=self._rate.__getitem__,
-            )
-            for leaf in plane
-        }
-        helpers = [leaf for leaf in plane if is_first or leaf not in targets]
-        if not is_first:
-            helpers = [leaf for leaf in helpers if self._leaves.carried[leaf]] or helpers
-        pairs = []
-        met: Counter[Pairing] = Counter()
-        while waiting := [leaf for leaf in targets if free[leaf]]:
-            before = len(pairs)
-            for leaf in waiting:
-                others = [other for other in helpers if other != leaf and free[other]]
-                if free[leaf] and others:
-                    other = min(
-                        others,
-                        key=lambda o: (met[leaf, o], -len(free[o]), (o - leaf + rail) % len(plane)),
-                    )
-                    met.update([(leaf, other), (other, leaf)])
-                    pairs.append((free[leaf].pop(), free[other].pop()))
-            if len(pairs) == before:
-                break
-        return pairs
+        return targets[: len(plane) // 2 if len(plane) > 5 else 1]
