@@ -1,4 +1,3 @@
-import itertools
 from pathlib import Path
 
 from trainrate.profiling import TRACE_FILE
@@ -12,7 +11,7 @@ def profile_of(step, folder, step_seconds=0.2, **options):
     step()
     path, result = folder / TRACE_FILE, Result()
     recorder = Recorder(str(path), step_seconds, harness=[__file__], **options)
-    for _ in itertools.count():
+    while True:
         step()
         if recorder.step():
             break

@@ -70,7 +70,7 @@ def test_a_closures_passes_are_not_the_optimizers_and_a_loaders_reads_are_no_syn
         next(batches)
         optimizer.step(closure)
 
-    profile = profile_of(step, tmp_path)
+    profile = profile_of(step, tmp_path, step_seconds=2)
     phases = profile.phases
     assert phases.forward >= PAUSE and phases.backward >= 2 * PAUSE and phases.data >= 3 * PAUSE
     assert phases.optimizer > 0 == phases.communication
@@ -162,12 +162,12 @@ def test_what_goes_wrong_is_a_warning(tmp_path):
 
     path = tmp_path / TRACE_FILE
     assert "training ended before a step" in warning(path, 2)
-    assert "training ended before a step" in warning(path, 8)
+    assert "training ended before a step" in warning(path, 17)
     with torch.profiler.profile() as theirs:
-        assert "another profiler is running" in warning(path, 20)
+        assert "another profiler is running" in warning(path, 30)
     assert "aten::sum" in {event.key for event in theirs.key_averages()}
     path.write_bytes(gzip.compress(b'{"traceEvents": [')[:-4])
-    assert "FileExistsError" in warning(path / TRACE_FILE, 20)
+    assert "FileExistsError" in warning(path / TRACE_FILE, 30)
     add_profile(result := Result(), path)
     assert "its trace cannot be read" in result.warnings[0]
     assert not torch.autograd._profiler_enabled()
@@ -175,7 +175,7 @@ def test_what_goes_wrong_is_a_warning(tmp_path):
 
 def test_training_that_ends_early_keeps_its_steps_and_a_gpu_without_kernels_is_said(tmp_path):
     recorder, result = Recorder(str(tmp_path / TRACE_FILE), 0.2), Result()
-    record(recorder, 10)
+    record(recorder, 19)
     recorder.close()
     result.devices.append(Device(name="mps"))
     add_profile(result, tmp_path / TRACE_FILE, recorder.failure)

@@ -36,8 +36,8 @@ def test_each_plant_is_named_and_a_profile_that_fails_keeps_the_rate(tmp_path):
     profile = result.profile
 
     assert {advice.cause for advice in profile.advice} == {"data", "operator"}
-    assert profile.operators[0].name == "planted::slow"
-    assert f"at train.py:{line_of(source, 'batch = slow(')}. Replace it" in text
+    assert profile.operators[0].name == "Slow"
+    assert f"at train.py:{line_of(source, 'Slow.apply')}. Replace it" in text
     (sync,) = profile.host_syncs
     assert (sync.source.file, sync.source.line) == (str(source), line_of(source, ".item()"))
     assert "would sync on a GPU" in text and "loss.item()" in text

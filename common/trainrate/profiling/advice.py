@@ -58,12 +58,12 @@ def _findings(
                 f"{operator.name} takes {fraction:.0%} of a step{at}. {remedy}",
             )
 
-    # The profiler's own work is the host's, so it shows as idle time.
-    overhead = 0 if idle_line else max(0, step - measured_step)
+    # The profiler slows only the host, which a GPU shows as idle time.
+    overhead = max(0, step - measured_step) if profile.on_gpu and not idle_line else 0
     idle = (phases.idle - overhead) / (step - overhead)
     state = "The GPU is idle" if profile.on_gpu else "No operator runs"
-    state += f" for {'about ' * bool(overhead)}{idle:.0%} of a step"
-    sync = next((each for each in profile.host_syncs if each.HasField("source")), None)
+    state += f" for {idle:.0%} of a {'measured ' * bool(overhead)}step"
+    sync = next((each for each in profile.host_syncs if each.source.line and each.calls >= 1), None)
     remedy = "Keep the value on the device, and read it less often."
     if idle >= _IDLE and idle_line:
         message = f"{state}, mostly at {where(idle_line)}. Speed that up, or move it off the loop."

@@ -10,13 +10,14 @@ from trainrate.v1.profile_pb2 import Operator
 
 _LISTED = 10
 _LONGEST_NAME = 80
+_INDUCTOR_GRAPH = "## Call CompiledFxGraph "
 
 
 def costliest(trace: Trace, host: HostPhases, lines: Lines) -> list[Operator]:
     # For each name, the microseconds of each call.
     calls: dict[str, dict[Event, float]] = defaultdict(lambda: defaultdict(float))
     for name, call, time in _kernel_times(trace) if trace.kernels else _self_times(trace):
-        calls[name][call] += time
+        calls[_shorten(name)][call] += time
     operators = []
     for name, times in calls.items():
         timed = [t for call, t in times.items() if trace.timed[0] <= call.start < trace.timed[1]]
@@ -37,6 +38,12 @@ def costliest(trace: Trace, host: HostPhases, lines: Lines) -> list[Operator]:
     return operators
 
 
+def _shorten(name: str) -> str:
+    if name.startswith(_INDUCTOR_GRAPH):  # whose long hash follows
+        return f"CompiledFxGraph {name.removeprefix(_INDUCTOR_GRAPH)[:8]}"
+    return name[:_LONGEST_NAME]
+
+
 def _kernel_times(trace: Trace) -> Iterator[tuple[str, Event, float]]:
     for kernel in trace.kernels:
         if not (launch := kernel.parent):
@@ -45,7 +52,7 @@ def _kernel_times(trace: Trace) -> Iterator[tuple[str, Event, float]]:
         if launch.parent and "Graph" not in launch.name and not is_collective(kernel):
             yield launch.parent.name, launch.parent, kernel.end - kernel.start
         else:
-            yield kernel.name[:_LONGEST_NAME], launch, kernel.end - kernel.start
+            yield kernel.name, launch, kernel.end - kernel.start
 
 
 def _self_times(trace: Trace) -> Iterator[tuple[str, Event, float]]:

@@ -13,12 +13,14 @@ import gzip
 import json
 import linecache
 import math
+import os
 import re
 import shutil
 import sys
 import sysconfig
 import tempfile
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -30,10 +32,9 @@ import torch
 from torch.profiler import ProfilerActivity, record_function
 
 _NAMES = {"step": "Step boundary", "fetch": "Fetch a batch"}
-# The profiler takes long to start, while a loader's queue fills. The warm-up drains that again.
-_WARMUP_SECONDS, _MOST_WARMUP_STEPS = 1.5, 200
-_TIMED_SECONDS, _MOST_TIMED_STEPS = 1.0, 100
-_MARKED_SECONDS, _MOST_MARKED_STEPS = 0.2, 10
+# Each stage has as many steps as the most generous of its (seconds, steps) limits allows. The
+# warm-up drains a loader's queue, which fills while the profiler starts, and workers come in turns.
+_WARMUP, _TIMED, _MARKED = [(1.5, 200), (5, 16)], [(1, 100), (4, 8)], [(0.2, 10)]
 # Past this many marks, only a line's first few runs leave one.
 _MOST_MARKS, _FIRST_RUNS = 30_000, 3
 # On a CPU these run no operator that would show in the trace.
@@ -52,8 +53,8 @@ class Recorder:
         No line within the `harness` paths is named. Steps are recorded in multiples of `period`.
         """
 
-        def fitting(seconds: float, most: int) -> int:
-            return int(min(most, seconds / max(step_seconds, 1e-9)))
+        def fitting(limits: Sequence[tuple[float, int]]) -> int:
+            return int(max(min(most, span / max(step_seconds, 1e-9)) for span, most in limits))
 
         def whole(steps: int) -> int:
             return period * max(1, math.ceil(steps / period))
@@ -61,10 +62,10 @@ class Recorder:
         #: Why there is no trace.
         self.failure = ""
         self._path = path
-        self._timed = whole(fitting(_TIMED_SECONDS, _MOST_TIMED_STEPS))
-        self._start_at = fitting(_WARMUP_SECONDS, _MOST_WARMUP_STEPS)
+        self._timed = whole(fitting(_TIMED))
+        self._start_at = fitting(_WARMUP)
         self._mark_at = self._start_at + 1 + self._timed
-        marked = whole(fitting(_MARKED_SECONDS, _MOST_MARKED_STEPS))
+        marked = whole(fitting(_MARKED))
         #: How many it takes in all.
         self.steps = self._mark_at + marked
         self._taken = 0
@@ -105,15 +106,22 @@ class Recorder:
             self.close()
 
     def _prepare(self) -> None:
-        if torch.autograd._profiler_enabled():
+        if torch.autograd._profiler_enabled():  # type: ignore[attr-defined]
             self.failure = "another profiler is running"
+        elif not torch.autograd.kineto_available():  # type: ignore[attr-defined]
+            self.failure = "this build of torch has no Kineto, which the official wheels have"
+        if self.failure:
             return
         activities = [ProfilerActivity.CPU]
         for kind in ("cuda", "xpu"):  # only one in use, or the profiler would open it
             if hasattr(torch, kind) and getattr(torch, kind).is_initialized():
                 activities.append(getattr(ProfilerActivity, kind.upper()))
-        profiler = torch.profiler.profile(activities=activities)
-        profiler.prepare_trace()
+        if len(activities) == 1:  # or Kineto prints an error, for finding no GPU
+            os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of a second cycle, which there is not
+            profiler = torch.profiler.profile(activities=activities)
+            profiler.prepare_trace()
         self._profiler = profiler
 
     def _at_boundary(self) -> None:
@@ -156,7 +164,7 @@ class _LineMarker:
     """Marks in the trace each line that runs outside torch, NumPy and the standard library."""
 
     def __init__(self, harness: Sequence[str], seconds: float) -> None:
-        self._harness = (__file__, *harness)
+        self._unnamed = (__file__, *torch.__path__, *harness)
         self._seconds = seconds
         self._deadline = 0.0
         self._owners: dict[str, str] = {}
@@ -252,7 +260,7 @@ class _LineMarker:
         file = frame.f_code.co_filename
         if file not in self._owners:
             package = str(frame.f_globals.get("__name__")).partition(".")[0]
-            if package in ("torch", "numpy") or any(map(Path(file).is_relative_to, self._harness)):
+            if package in ("torch", "numpy") or any(map(Path(file).is_relative_to, self._unnamed)):
                 self._owners[file] = ""
             elif "site-packages" in file or "dist-packages" in file:
                 self._owners[file] = "library"

@@ -16,15 +16,15 @@ from trainrate.v1.result_pb2 import Result
 def add_profile(result: Result, path: Path, failure: str = "") -> None:
     """Lists the trace among its files. What goes wrong is only a warning, so the rate stands."""
     if not failure:
+        if path.is_file():
+            result.files.append(str(path))
         try:
             result.profile.CopyFrom(summarize(read_trace(path), mean_step(result)))
         except Exception as error:
             failure = f"its trace cannot be read ({type(error).__name__}: {error})"
     if failure:
         result.warnings.append(no_profile(failure))
-        return
-    result.files.append(str(path))
-    if not result.profile.on_gpu and any(not d.name.startswith("cpu") for d in result.devices):
+    elif not result.profile.on_gpu and any(not d.name.startswith("cpu") for d in result.devices):
         result.profile.ClearField("advice")
         result.warnings.append(
             "The profile shows only the host's time, as torch.profiler saw no kernel. It records "

@@ -23,7 +23,7 @@ _INDEXING = {"aten::index", "aten::index_put", "aten::index_put_", "aten::where"
 
 
 def find_syncs(trace: Trace, host: HostPhases, lines: Lines) -> list[HostSync]:
-    """The most frequent first."""
+    """The user's own before a library's, and the most frequent first."""
     found = _waits(trace) if trace.kernels else _would_wait(trace, host, lines)
     start, end = trace.marked if trace.marked_steps else trace.timed
     calls: dict[Line | None, list[str]] = defaultdict(list)
@@ -41,7 +41,7 @@ def find_syncs(trace: Trace, host: HostPhases, lines: Lines) -> list[HostSync]:
         )
         for line, names in calls.items()
     ]
-    return sorted(syncs, key=lambda sync: -sync.calls)
+    return sorted(syncs, key=lambda sync: (sync.source.HasField("library"), -sync.calls))
 
 
 def _waits(trace: Trace) -> Iterator[tuple[float, str]]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from trainrate.profiling.spans import Span
 
+_LARGEST = 10**9
 _KERNELS = ("kernel", "gpu_memcpy", "gpu_memset")
 _RUNTIME_CALLS = ("cuda_runtime", "cuda_driver", "xpu_runtime")
 # Their time is that of the operator around them, as on a DTensor.
@@ -79,7 +80,10 @@ class Trace:
 def read_trace(path: Path) -> Trace:
     # Kineto copies users' names into the file as they are.
     with gzip.open(path, "rt", encoding="utf-8", errors="replace") as file:
-        document = json.load(file, object_hook=_to_event, strict=False)
+        text = file.read(_LARGEST)
+        if file.read(1):
+            raise ValueError(f"it has over {_LARGEST / 1e9:g} GB, so only Perfetto can show it")
+    document = json.loads(text, object_hook=_to_event, strict=False)
     events = (event for event in document["traceEvents"] if isinstance(event, Event))
     return Trace(events, document["trainrate"])
 

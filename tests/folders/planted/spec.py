@@ -8,7 +8,7 @@ from trainrate.spec import Spec, param
 @dataclass(frozen=True, kw_only=True)
 class Params:
     plant: str = param(
-        "", "Any of loader, item, operator and sleep; raise, die, hang or wrong when profiled"
+        "", "Any of loader, item, operator and sleep; raise, die or wrong when profiled"
     )
 
 

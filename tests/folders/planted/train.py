@@ -9,10 +9,11 @@ from trainrate.errors import WrongResult
 from trainrate.training import Step
 
 
-@torch.library.custom_op("planted::slow", mutates_args=())
-def slow(x: torch.Tensor, seconds: float) -> torch.Tensor:
-    time.sleep(seconds)
-    return x.clone()
+class Slow(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, seconds):
+        time.sleep(seconds)
+        return x.clone()
 
 
 class Pace:
@@ -41,8 +42,6 @@ def fail(plant):
         raise WrongResult("A product was wrong.")
     if "die" in plant:
         os.abort()
-    if "hang" in plant:
-        time.sleep(3600)
 
 
 def train(params, ctx):
@@ -51,7 +50,7 @@ def train(params, ctx):
     pace = Pace()
     for batch in ctx.batches(source(params, pace)):
         if "operator" in params.plant:
-            batch = slow(batch, pace.seconds)
+            batch = Slow.apply(batch, pace.seconds)
         with pace.following():
             loss = model(batch).square().mean()
             ctx.update(optimizer, loss)
