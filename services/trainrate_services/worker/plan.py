@@ -177,6 +177,8 @@ class Planner:
         notices = ineffective(spec, settings, changes)
         if options.save_checkpoints and not spec.training:
             notices.append("It trains no model, so it saves no checkpoint.")
+        if options.profile and request.in_pairs:
+            notices.append("It takes no steps of its own, so it has no profile.")
         return Plan(results, jobs, notices)
 
     def _require_torch(self) -> None:
