@@ -62,7 +62,9 @@ def interrupted_after_a_pair(*arguments, cwd):
             told += (line := process.stderr.readline())
             assert line, told
         process.send_signal(signal.SIGINT)
-        return process.wait(), json.load(process.stdout)
+        document, rest = process.communicate()
+    assert document, told + rest
+    return process.returncode, json.loads(document)
 
 
 def saved(folder, side):

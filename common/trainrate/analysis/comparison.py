@@ -40,8 +40,8 @@ class Ratio:
     within: float
     #: The degrees of freedom of `within`, if that is the scatter of interleaved pairs.
     df: float | None = None
-    #: A loss that the interval must exclude for the label `same`, as a log ratio.
-    ruled_out: float = math.inf
+    #: For those, the loss that the interval must exclude for the label `same`, as a log ratio.
+    ruled_out: float | None = None
 
     @classmethod
     def mean(cls, weighted: Sequence[tuple["Ratio", float]]) -> "Ratio":
@@ -55,7 +55,7 @@ class Ratio:
             sum(ratio.between * share for ratio, share in parts),
             within,
             within**4 / doubt if doubt else None,
-            min(ratio.ruled_out for ratio, _ in parts),
+            parts[0][0].ruled_out,
         )
 
     @property
@@ -85,7 +85,9 @@ class Ratio:
         if not self.low <= 1 <= self.high:
             return "faster" if self.low > 1 else "slower"
         narrow = min(self.low, 1 / self.high) >= 1 - POLICY.same_within
-        return "same" if narrow and self.margin - self.log <= self.ruled_out else "inconclusive"
+        if self.ruled_out is not None:
+            narrow = self.margin - self.log <= self.ruled_out
+        return "same" if narrow else "inconclusive"
 
 
 @dataclass

@@ -92,7 +92,7 @@ class _WithCommand(completion.WithParameters):
     multiple=True,
     metavar="NAME",
     shell_complete=completion.one_of("cuda:0", "cpu", "xpu:0", "mps"),
-    help="For workloads. Default: the first GPU, or else the CPU; with --placement, every GPU.",
+    help="For workloads. Default: the first GPU, or else the CPU; all for distributed ones.",
 )
 @option(
     "--docker-options",
@@ -106,10 +106,10 @@ class _WithCommand(completion.WithParameters):
 @junit_option
 @html_option
 def command(**options: Any) -> None:
-    """Compare two environments, images or settings, by alternating them on one device.
+    """Compare two environments, images or settings, taking turns.
 
-    It measures workloads, a --suite or your own COMMAND (with none, the quick suite), and stops as
-    soon as the pairs decide. It exits 0 for a pass, 1 for a loss, and 3 if they do not decide.
+    It alternates them on one device, on workloads, a --suite (default: quick) or your own COMMAND,
+    until the pairs decide. It exits 0 for a pass, 1 for a loss, and 3 if they do not decide.
     """
     from trainrate_services.cli.commands.ab.main import ab
 

@@ -118,7 +118,7 @@ class Environment:
             except (ValueError, TypeError, IndexError):
                 problem = tail(done.stderr)
             else:
-                if is_known and not found.has_torch:
+                if not found.has_torch and (is_known or is_python(script[0])):
                     raise self.refusal(f"It has no torch. {self._advice(found, 'torch')}")
                 return found
         if is_known:

@@ -93,16 +93,14 @@ def plan_workloads(
     for environment in environments:
         for path in filter(None, (options["suite"], options["data"], *sources.values())):
             environment.mount(Path(path))
-    first = _dry_run(environments[0], words, options)
-    devices = list(dict.fromkeys(d.name for result in first.results for d in result.place.devices))
-    if not (options["device"] or options["placement"]):
-        options = options | {"device": tuple(devices[:1])}
-        first = _dry_run(environments[0], words, options) if devices[1:] else first
-    runs = [first, *(_dry_run(other, words, options) for other in environments[1:])]
+    runs = [_dry_run(environment, words, options) for environment in environments]
     names = [{result.name for result in each.results} for each in runs]
     if odd := names[0] ^ names[1]:
         raise UsageError(f"Only one side would run {', '.join(sorted(odd))}. Leave that out.")
-    return [_plan(*each, sources) for each in zip(environments, runs, strict=True)]
+    return [
+        _plan(environment, planned, sources, on_first=not options["device"])
+        for environment, planned in zip(environments, runs, strict=True)
+    ]
 
 
 def _dry_run(environment: Environment, words: Sequence[str], options: dict[str, Any]) -> Run:
@@ -152,17 +150,29 @@ def _flag_of_run(words: Sequence[str]) -> str | None:
     return next((flag for flag in flags if flag in {*own, "-h", "--help"}), None)
 
 
-def _plan(environment: Environment, planned: Run, sources: dict[str, str]) -> Plan:
-    """A planned suite's entries carry all their settings, so each can be run by itself."""
+def _plan(
+    environment: Environment, planned: Run, sources: dict[str, str], *, on_first: bool
+) -> Plan:
+    """A planned suite's entries carry all their settings, so each can be run by itself.
+
+    With `on_first`, only a distributed workload gets more than the first device.
+    """
     plan = Plan(environment, [], planned.suite, list(planned.notices))
     for number, entry in enumerate(planned.suite.workloads):
         if results := [r for r in planned.results if r.name == entry.name and not r.repeat]:
-            suite = Suite(workloads=[entry], devices=planned.suite.devices)
+            if on_first and entry.placement in ("each", "solo"):
+                del results[1:]
+            suite = Suite(workloads=[entry], devices=_devices(results))
             suite.workloads[0].workload = sources.get(entry.workload, entry.workload)
             path = environment.folder / f"suite-{number}.json"
             path.write_text(json.dumps(json.loads(to_json(suite)), ensure_ascii=False), "utf-8")
             plan.jobs.append(Job("run", ["--suite", str(path)], results))
+    plan.suite.devices[:] = _devices([result for job in plan.jobs for result in job.planned])
     return plan
+
+
+def _devices(results: Sequence[Result]) -> list[str]:
+    return list(dict.fromkeys(device.name for result in results for device in result.place.devices))
 
 
 def _flags(options: dict[str, Any]) -> list[str]:

@@ -1,11 +1,12 @@
 """Lets the sides take turns until the pairs decide, and saves each as a run."""
 
+import os
 import re
 import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from trainrate.analysis.comparison import Rules
@@ -140,10 +141,11 @@ class Turns:
         def stop(*_: object) -> None:
             if not self._is_interrupted:
                 self._is_interrupted = True
-                tell("\nCancelling. Ctrl-C again leaves at once.")
                 signal.signal(signal.SIGINT, signal.SIG_DFL)
                 if self._process:
                     self._process.terminate()
+                with suppress(OSError):  # not print, which this may have interrupted
+                    os.write(2, b"\nCancelling. Ctrl-C again leaves at once.\n")
 
         numbers = [signal.SIGINT, signal.SIGTERM]
         numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)

@@ -16,7 +16,7 @@ def summarize(comparison: Comparison, command: str, base: str, new: str) -> Summ
     devices = [device_table(comparison)] if comparison.devices[1:] else []
     return Summary(
         command,
-        f"{new} against {base}",
+        "Interleaved comparison" if comparison.rules.interleaved else f"{new} against {base}",
         comparison.outcome,
         headline(comparison),
         facts={"Base": base, "New": new, "Limit": limit if is_gated else "none"},
@@ -69,7 +69,7 @@ def device_table(comparison: Comparison) -> Grid:
 
 
 def differences(comparison: Comparison) -> dict[str, list[str]]:
-    compared, refused = [], []
+    compared, refused = list[str](), list[str]()
     for row in (row for row in comparison.workloads if row.differences):
         line = f"{row.name}: {', '.join(map(str, row.differences))}"
         (compared if row.ratio else refused).append(line)
@@ -113,8 +113,8 @@ def _case(comparison: Comparison, row: WorkloadRow) -> Case:
     doubts += [entry.message for entry in comparison.not_judged if entry.workload == row.name]
     if doubts or not row.ratio or row.verdict == "inconclusive":
         # What vetoed nothing must not fail a build that reads the cases.
-        outcome = "skipped" if comparison.outcome == "pass" else "inconclusive"
-        return Case(name, outcome, [*dict.fromkeys(doubts), figure])
+        lines = [*dict.fromkeys(doubts), figure]
+        return Case(name, "skipped" if comparison.outcome == "pass" else "inconclusive", lines)
     return Case(name, "pass", [figure])
 
 
