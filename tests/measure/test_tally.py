@@ -56,6 +56,18 @@ def test_ranks_add_up(items_per_step, rate):
     assert follow(Tally(Limits(), items_per_step), ranks=3).rate.value == pytest.approx(rate)
 
 
+def test_ranks_that_lag_by_turns_lose_no_time():
+    tally = Tally(Limits(), None)
+    for step in range(1, 41):
+        tally.add(
+            [
+                Report(step + (step + rank) % 2 / 4, [step + 1 + (step + 1 + rank) % 2 / 4], 8)
+                for rank in range(2)
+            ]
+        )
+    assert tally.result().rate.value == 16
+
+
 @pytest.mark.parametrize(
     ("samples", "why", "rate"),
     [

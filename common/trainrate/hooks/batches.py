@@ -5,7 +5,6 @@ from __future__ import annotations
 import weakref
 from collections import deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from .channel import Report
 
@@ -35,12 +34,13 @@ class Epoch:
     is_exhausted: bool = False
 
 
-class Fetch(NamedTuple):
+@dataclass
+class Fetch:
     """One call of a DataLoader: for a batch, for an iterator, or the one that finds its end."""
 
     epoch: Epoch
     began: float
-    ended: float
+    seconds: float
     #: 0 without a batch, and None if its size is not known.
     samples: int | None
     by_shape: bool
@@ -57,14 +57,28 @@ class Batches:
         #: Whether the last call of `train` or `eval`, on any module, was for evaluation.
         self.in_eval_mode = False
         self._steps = self._backwards_at_step = 0
+        self._last_trained: Epoch | None = None
 
     def end_step(self, report: Report, thread: int) -> bool:
         """Adds the step's samples and waits to the report. Tells whether it had a batch."""
-        by_epoch: dict[Epoch, list[Fetch]] = {}
-        for _ in range(len(self.fetches)):
-            fetch = self.fetches.popleft()
-            by_epoch.setdefault(fetch.epoch, []).append(fetch)
         self._steps += 1
+        fetches, usual = [], self._last_trained
+        while self.fetches:
+            fetches.append(fetch := self.fetches.popleft())
+            if fetch.epoch is not usual:
+                usual = None
+        if usual:  # the usual step is spared the sorting, which would cost 1% of 5 ms
+            had_batch = self._count(usual, fetches, report, thread)
+        else:
+            had_batch = self._sort_out(fetches, report, thread)
+        self.backwards += 1  # a step shows training too, where gradients come from autograd.grad
+        self._backwards_at_step = self.backwards
+        return had_batch
+
+    def _sort_out(self, mixed: list[Fetch], report: Report, thread: int) -> bool:
+        by_epoch: dict[Epoch, list[Fetch]] = {}
+        for fetch in mixed:
+            by_epoch.setdefault(fetch.epoch, []).append(fetch)
         signs = {
             epoch: self._signs_of_validation(epoch, given)
             for epoch, fetches in by_epoch.items()
@@ -77,9 +91,7 @@ class Batches:
             if signs[epoch] == fewest if epoch in signs else epoch.loader.fed_step:
                 had_batch |= self._count(epoch, fetches, report, thread)
             else:
-                report.validation += fetches[-1].ended - fetches[0].began
-        self.backwards += 1  # a step shows training too, where gradients come from autograd.grad
-        self._backwards_at_step = self.backwards
+                report.validation += fetches[-1].began + fetches[-1].seconds - fetches[0].began
         return had_batch
 
     def _signs_of_validation(self, epoch: Epoch, given: list[Fetch]) -> int | None:
@@ -100,18 +112,23 @@ class Batches:
         return without_grad + in_eval_mode + ended_untrained
 
     def _count(self, epoch: Epoch, fetches: list[Fetch], report: Report, thread: int) -> bool:
-        loader = epoch.loader
-        if loader.fed_with_grad:  # a script may also evaluate on its training iterator
-            fetches = [fetch for fetch in fetches if fetch.with_grad]
-        report.data_wait += sum(f.ended - f.began for f in fetches if f.thread == thread)
-        given = [fetch for fetch in fetches if fetch.samples != 0]
+        loader, given = epoch.loader, []
+        for fetch in fetches:
+            # A script may also evaluate on its training iterator.
+            if fetch.with_grad or not loader.fed_with_grad:
+                if fetch.thread == thread:
+                    report.data_wait += fetch.seconds
+                if fetch.samples != 0:
+                    given.append(fetch)
         if not given:
             return False
         # Accelerate and others fetch one batch ahead, which belongs to the next step.
         backwards = self.backwards - self._backwards_at_step
         if len(given) == backwards + 1 > 1 and not epoch.is_exhausted and epoch.iterator():
             ahead = given.pop()
-            self.fetches.appendleft(ahead._replace(began=ahead.ended))
+            ahead.seconds = 0  # the wait was in this step
+            self.fetches.appendleft(ahead)
+        self._last_trained = epoch
         loader.fed_step, loader.fed_with_grad = self._steps, given[-1].with_grad
         for fetch in given:
             if fetch.samples is None:

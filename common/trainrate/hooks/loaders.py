@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import wraps
+from threading import get_ident, local
 from time import monotonic
 from typing import Any
 
@@ -17,7 +17,7 @@ from .batches import Epoch, Fetch, Loader
 from .sizes import size_by_shape
 from .steps import Steps
 
-_EPOCH = "_trainrate_epoch"
+_MAP_STYLE = dataloader._DatasetKind.Map
 _OWN_ITERATORS = (
     dataloader._SingleProcessDataLoaderIter,
     dataloader._MultiProcessingDataLoaderIter,
@@ -34,7 +34,7 @@ class _CountingCollate:
         return len(samples), self._collate(samples)
 
 
-class _Thread(threading.local):
+class _Thread(local):
     #: A dataset may itself read a DataLoader, whose batches are not the script's.
     is_fetching = False
 
@@ -55,14 +55,15 @@ def watch_loaders(steps: Steps) -> None:
         if not (known := loaders.get(id(loader))):
             known = loaders[id(loader)] = Loader()
             weakref.finalize(loader, loaders.pop, id(loader))
-        setattr(iterator, _EPOCH, Epoch(known, weakref.ref(iterator), steps.batches.backwards))
+        iterator._trainrate_epoch = Epoch(known, weakref.ref(iterator), steps.batches.backwards)
 
     def record(epoch: Epoch, began: float, samples: int | None, by_shape: bool = False) -> None:
         batches = steps.batches
         epoch.has_trained |= batches.backwards > epoch.backwards
-        mode = torch.is_grad_enabled(), batches.in_eval_mode
-        fetch = Fetch(epoch, began, monotonic(), samples, by_shape, threading.get_ident(), *mode)
-        steps.add_fetch(fetch)
+        seconds, ident, with_grad = monotonic() - began, get_ident(), torch.is_grad_enabled()
+        steps.add_fetch(
+            Fetch(epoch, began, seconds, samples, by_shape, ident, with_grad, batches.in_eval_mode)
+        )
 
     @wraps(init)
     def __init__(self: Any, loader: Any) -> None:
@@ -80,8 +81,9 @@ def watch_loaders(steps: Steps) -> None:
     @wraps(next_index)
     def _next_index(self: Any) -> Any:
         index = next_index(self)
-        if self._dataset_kind == dataloader._DatasetKind.Map:
-            getattr(self, _EPOCH).drawn.append(_count_indices(index, self._auto_collation))
+        if self._dataset_kind == _MAP_STYLE:
+            count = len(index) if type(index) is list else _count(index, self._auto_collation)
+            self._trainrate_epoch.drawn.append(count)
         return index
 
     @wraps(make_iterator)
@@ -89,7 +91,7 @@ def watch_loaders(steps: Steps) -> None:
         began = monotonic()
         with steps.profiler.fetching() if steps.profiler else nullcontext():
             iterator = make_iterator(self)
-        if not thread.is_fetching and (epoch := getattr(iterator, _EPOCH, None)):
+        if not thread.is_fetching and (epoch := getattr(iterator, "_trainrate_epoch", None)):
             record(epoch, began, 0)
         return iterator
 
@@ -100,12 +102,12 @@ def watch_loaders(steps: Steps) -> None:
             batch = next_batch(self)
         except StopIteration:
             if not is_nested:
-                getattr(self, _EPOCH).is_exhausted = True
-                record(getattr(self, _EPOCH), began, 0)
+                self._trainrate_epoch.is_exhausted = True
+                record(self._trainrate_epoch, began, 0)
             raise
         finally:
             thread.is_fetching = is_nested
-        epoch = getattr(self, _EPOCH)
+        epoch = self._trainrate_epoch
         samples = epoch.drawn.popleft() if epoch.drawn else 0
         if isinstance(self._collate_fn, _CountingCollate):
             samples, batch = batch
@@ -118,7 +120,7 @@ def watch_loaders(steps: Steps) -> None:
     dataloader.DataLoader.__iter__ = __iter__  # type: ignore[method-assign]
 
 
-def _count_indices(index: Any, is_batched: bool) -> int:
+def _count(index: Any, is_batched: bool) -> int:
     """0 if it does not tell. Without batching, a sampler may still give whole batches' indices."""
     if isinstance(index, list) or getattr(index, "ndim", 0) == 1:
         return len(index)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch._compile import _disable_dynamo
+from torch.compiler import is_dynamo_compiling
 from torch.multiprocessing.spawn import ProcessContext
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
@@ -32,14 +33,22 @@ def install() -> Steps:
     return steps
 
 
-def _eager(function: Callable[..., Any]) -> Callable[..., Any]:
-    """torch.compile must not trace it. Unlike `torch.compiler.disable`, this imports lazily."""
-    return _disable_dynamo(function)
+def _eager(steps: Steps, function: Callable[..., Any]) -> Callable[..., Any]:
+    """torch.compile must not trace it. That guard costs time, so it waits for a compilation."""
+    guarded = _disable_dynamo(function)  # unlike torch.compiler.disable, it imports lazily
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling() or steps.has_compiled:
+            return guarded(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    return call
 
 
 def _watch_optimizers(steps: Steps) -> None:
-    enter = _eager(lambda *_: steps.enter_optimizer())
-    leave = _eager(lambda optimizer, *_: steps.leave_optimizer(optimizer))
+    enter = _eager(steps, lambda *_: steps.enter_optimizer())
+    leave = _eager(steps, lambda optimizer, *_: steps.leave_optimizer(optimizer))
     register_optimizer_step_pre_hook(enter)
     register_optimizer_step_post_hook(leave)
 
@@ -82,7 +91,7 @@ def _watch_training(steps: Steps) -> None:
         steps.batches.in_eval_mode = not mode
         return set_mode(self, mode)
 
-    torch.autograd.backward = _eager(backward)
+    torch.autograd.backward = _eager(steps, backward)
     torch.nn.Module.train = train  # type: ignore[method-assign]
 
 

@@ -22,6 +22,7 @@ class Steps:
 
     def __init__(self) -> None:
         self._channel: Channel | None = None
+        self.has_compiled = False
         self.reset()
 
     def reset(self) -> None:
@@ -68,7 +69,7 @@ class Steps:
         self._end_step(optimizer)
 
     def begin_compile(self, *_: object) -> None:
-        self._compile_began = monotonic()
+        self.has_compiled, self._compile_began = True, monotonic()
 
     def end_compile(self, *_: object) -> None:
         if self._compile_began:
@@ -93,7 +94,7 @@ class Steps:
         answer = self._answer = self._answer or self._channel.receive()
         if answer.action == "measure":
             self._count_step()
-            if self._is_due(answer):
+            if self._is_due(answer) and not self._is_capturing():
                 self._close_window(self._channel)
         elif answer.action == "profile":
             self._profile(answer)
@@ -120,11 +121,11 @@ class Steps:
     def _is_due(self, due: Answer) -> bool:
         report = self._report
         if len(report.ends) >= due.steps or report.samples >= due.samples:
-            return not self._is_capturing()
+            return True
+        if report.ends[-1] - report.opened < due.seconds:
+            return False
         # Where a batch serves several steps, every window ends at the same one of them.
-        in_phase = not 0 < report.steps_without_batch <= MOST_STEPS_WITHOUT_BATCH
-        is_late = report.ends[-1] - report.opened >= due.seconds
-        return is_late and in_phase and not self._is_capturing()
+        return not 0 < report.steps_without_batch <= MOST_STEPS_WITHOUT_BATCH
 
     def _is_capturing(self) -> bool:
         """A sync would break the capture of a CUDA graph."""

@@ -50,6 +50,9 @@ class Tally:
         for name, used in (item for report in reports for item in report.peak_memory.items()):
             self._peak_memory[name] = max(used, self._peak_memory.get(name, 0))
         window = join_ranks([self._window(report) for report in reports])
+        # The ranks share a clock. The longest of their windows would count each lag twice.
+        window.seconds = max(r.ends[-1] for r in reports) - max(r.opened for r in reports)
+        window.data_wait = min(window.data_wait, window.seconds)
         if not self._items_per_step:
             in_steps = Window()
             in_steps.CopyFrom(window)
@@ -78,7 +81,7 @@ class Tally:
             items=steps * self._items_per_step if self._items_per_step else report.samples,
             seconds=seconds,
             steps=steps,
-            data_wait=min(report.data_wait, seconds),
+            data_wait=report.data_wait,
             warmup=report.compile > 0,
         )
 
