@@ -46,21 +46,21 @@ class Tally:
 
 
 TARGETED = [
-    Case("topology known", 64, 300),
+    Case("topology known", 64, 200),
     Case("topology known", 1024, 50),
-    Case("unknown, names in order", 64, 30, topology=False),
-    Case("unknown, names in order", 1024, 2, topology=False),
-    Case("unknown, names shuffled", 64, 30, topology=False, shuffled=True),
-    Case("unknown, names shuffled", 1024, 2, topology=False, shuffled=True),
+    Case("unknown, names in order", 64, 20, topology=False),
+    Case("unknown, names in order", 1024, 1, topology=False),
+    Case("unknown, names shuffled", 64, 20, topology=False, shuffled=True),
+    Case("unknown, names shuffled", 1024, 1, topology=False, shuffled=True),
 ]
 SENSITIVITY = [
-    Case("healthy NICs 1% apart", 64, 50, spread=0.01),
-    Case("healthy NICs 1% apart", 1024, 3, spread=0.01),
-    Case("faults of 5%", 64, 20, slowdown=0.05),
-    Case("faults of 20%", 64, 20, slowdown=0.2),
-    Case("rail-optimized", 64, 20, rail_optimized=True),
-    Case("non-blocking", 64, 20, uplink_rails=RAILS),
-    Case("non-blocking, unknown", 64, 10, topology=False, shuffled=True, uplink_rails=RAILS),
+    Case("healthy NICs 1% apart", 64, 20, spread=0.01),
+    Case("healthy NICs 1% apart", 1024, 2, spread=0.01),
+    Case("faults of 5%", 64, 10, slowdown=0.05),
+    Case("faults of 20%", 64, 10, slowdown=0.2),
+    Case("rail-optimized", 64, 10, rail_optimized=True),
+    Case("non-blocking", 64, 10, uplink_rails=RAILS),
+    Case("non-blocking, unknown", 64, 5, topology=False, shuffled=True, uplink_rails=RAILS),
 ]
 
 

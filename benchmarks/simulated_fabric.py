@@ -37,7 +37,7 @@ class Noise:
 
 
 class Network:
-    """Node N is `nN` and its NIC on rail R is `railR`. An uplink carries one rail of a full leaf."""
+    """Node N is `nN`, and its NICs are `railR`. An uplink carries one rail of a full leaf."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class Network:
         per_leaf: int,
         *,
         seed: int = 0,
-        noise: Noise = Noise(),  # noqa: B008
+        noise: Noise = Noise(),
         rail_optimized: bool = False,
         shuffled: bool = False,
     ) -> None:

@@ -21,8 +21,9 @@ UNHINDERED = 0.85
 VETO = 3
 #: Up to this many nodes, each meets every other.
 ROUND_ROBIN = 10
-#: Among more, the first rounds ignore the groups, and so put them to the test.
-BLIND_ROUNDS = 3
+#: Among more, the first rounds ignore the groups, until each node has met about this many.
+BLIND_MEETINGS = 24
+FEWEST_BLIND_ROUNDS, MOST_BLIND_ROUNDS = 3, 11
 MOST_ROUNDS = 16
 #: How often two groups must have met, since one slow result may be a dip.
 MEETINGS = 2
@@ -115,7 +116,7 @@ class Survey:
         """Nodes that connect only with each other are one group, unless they are the majority."""
         node, count = np.array(self._samples.node), len(groups)
         connected = [sample[:2] for each in self._rounds for sample in each if sample.bandwidth]
-        if connected and len(self._rounds) >= BLIND_ROUNDS:
+        if connected and len(self._rounds) >= FEWEST_BLIND_ROUNDS:
             firsts, seconds = node[connected].T
             graph = coo_array((np.ones(len(connected)), (firsts, seconds)), shape=(count, count))
             islands = connected_components(graph, directed=False)[1]
@@ -126,7 +127,8 @@ class Survey:
         """Pairs of nodes whose groups have met least; in a large fabric, others on each rail."""
         samples, done = self._samples, len(self._rounds)
         count = len(samples.node_names)
-        if done < BLIND_ROUNDS:
+        per_round = min(len(samples.rails), count // ROUND_ROBIN)
+        if done < np.clip(BLIND_MEETINGS / per_round, FEWEST_BLIND_ROUNDS, MOST_BLIND_ROUNDS):
             groups, meetings = np.arange(count), self._met.copy()
         else:
             groups, meetings = self.groups, self._meetings.copy()
@@ -138,7 +140,7 @@ class Survey:
         random = np.random.default_rng(done)
         sizes = np.bincount(groups)[groups]
         matchings = []
-        for position in range(min(len(samples.rails), count // ROUND_ROBIN)):
+        for position in range(per_round):
             # Neighbours by name tend to share a leaf, but most rails must fill the uplinks.
             by_name = position % 4 == 3
             shuffled = random.permutation(present)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from trainrate.analysis.policy import POLICY
 from trainrate.v1.fabric_pb2 import SlowLink
 
 DISCONNECTED = (
@@ -19,7 +20,7 @@ def name_uplink(switch: str, nodes: Sequence[str]) -> str:
 
 
 def describe(link: SlowLink, *, has_no_peers: bool) -> str:
-    """`has_no_peers`: it is one of two uplinks, which only their nodes' rates can be set against."""
+    """`has_no_peers`: it is one of only two uplinks, and is held to its nodes' rates."""
     is_cut = link.slowdown == 1
     if link.node:
         part, measure = name_nic(link.node, link.interface), "a healthy NIC"
@@ -41,6 +42,8 @@ def describe(link: SlowLink, *, has_no_peers: bool) -> str:
     )
     if has_no_peers and not is_cut:
         message += " If the uplinks were built so, test each leaf's nodes on their own."
+    elif link.interface and link.slowdown > POLICY.rail_gap and not is_cut:
+        message += " If this rail is slower by design, give it a run of its own with `interfaces`."
     return message
 
 

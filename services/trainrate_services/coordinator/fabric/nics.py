@@ -4,22 +4,19 @@ A pair runs at the speed of its slowest part. So a fast result speaks for both N
 counts against a NIC only if its partner, and every uplink between them, has been seen to do better.
 """
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass, field
-from statistics import median
 from typing import NamedTuple
 
 from trainrate.analysis.policy import POLICY
 from trainrate_services.coordinator.fabric.leaves import Leaves
+from trainrate_services.coordinator.fabric.noise import find_tolerance
 from trainrate_services.coordinator.fabric.samples import Sample, Samples, top_cluster
 
 #: On a rail of up to this many NICs, two faults make every pair slow.
 FEW_NICS = 3
 #: A rail is believed to be slower than the others once each NIC has had about this many results.
 RESULTS_FOR_SLOW_RAIL = 4
-#: Among fewer repeated results, one dip would pass for noise.
-FEWEST_REPEATS = 4
 
 
 class Doubt(NamedTuple):
@@ -36,6 +33,8 @@ class Doubt(NamedTuple):
 class Record:
     """One NIC's results in the rounds that do not saturate."""
 
+    #: It is cleared by two fast results, among at least this many.
+    fewest: int
     partners: list[int] = field(default_factory=list)
     fast: list[Sample] = field(default_factory=list)
     #: The slow results that only this NIC explains.
@@ -45,11 +44,15 @@ class Record:
 
     @property
     def is_cleared(self) -> bool:
-        return len(self.fast) > 1
+        return len(self.fast) > 1 and len(self.partners) >= self.fewest
 
     @property
     def is_blamed(self) -> bool:
-        return len(self.slow) >= POLICY.nic_failures and not self.is_cleared
+        """A fault repeats, so if its best two results differ, it takes twice as many."""
+        if len(self.slow) < POLICY.nic_failures or self.is_cleared:
+            return False
+        *_, second, best = sorted(sample.bandwidth for sample in self.slow)
+        return second >= best * (1 - POLICY.link_loss) or len(self.slow) >= 2 * POLICY.nic_failures
 
     @property
     def is_near_blame(self) -> bool:
@@ -69,14 +72,16 @@ class Record:
     @property
     def bandwidth(self) -> float:
         """Its own, or else a lower bound."""
-        own = self.own
-        return median(sample.bandwidth for sample in own) if own else self.best
+        own = [sample.bandwidth for sample in self.own]
+        return top_cluster(own, 1 - POLICY.link_loss) if own else self.best
 
 
 class Nics:
     def __init__(self, samples: Samples, leaves: Leaves) -> None:
         self._samples, self._leaves = samples, leaves
-        self.records = [Record() for _ in samples.node]
+        # Among very few NICs, two results each would not show the noise.
+        fewest = 2 if len(samples.node) > 4 else 6
+        self.records = [Record(fewest) for _ in samples.node]
         rounds = samples.select(saturate=False)
         #: Each rail's best result.
         self.peak: dict[int, float] = defaultdict(float)
@@ -97,7 +102,7 @@ class Nics:
                     uncontended[samples.rail[sample.first]].append(sample)
 
         #: The least loss that counts as slow.
-        self.tolerance = _find_tolerance([s for each in uncontended.values() for s in each])
+        self.tolerance = find_tolerance(list(uncontended.values()))
         #: The share of the healthy bandwidth from which a result is fast.
         self.fast = 1 - self.tolerance
         #: The bandwidth of two healthy NICs, by rail. 0 where nothing has connected.
@@ -194,22 +199,3 @@ class Nics:
             record.slow.append(sample)
         elif not self._samples.is_lost[partner]:
             record.doubts.append(Doubt(sample.bandwidth, nics, uplinks))
-
-
-def _find_tolerance(samples: list[Sample]) -> float:
-    """Noise is how far results typically fall short of what both of their NICs reached before."""
-    best: dict[int, float] = defaultdict(float)
-    for first, second, bandwidth, _ in samples:
-        best[first], best[second] = max(best[first], bandwidth), max(best[second], bandwidth)
-    shortfalls = [
-        1 - bandwidth / reached
-        for first, second, bandwidth, _ in samples
-        if 0 < bandwidth < (reached := min(best[first], best[second]))
-    ]
-    if len(shortfalls) < FEWEST_REPEATS:
-        return POLICY.link_loss
-    # The lower tercile, as dips and unforeseen contention must not pass for noise.
-    tolerance = POLICY.link_noise * sorted(shortfalls)[len(shortfalls) // 3]
-    if tolerance < POLICY.link_loss * (1 + 3 / math.sqrt(len(shortfalls))):  # may be chance
-        return POLICY.link_loss
-    return min(tolerance, POLICY.widest_link_loss)

@@ -20,6 +20,7 @@ class Pairer:
         self._slow_uplinks = slow_uplinks
         self._pairs: list[Pairing] = []
         self._busy: set[int] = set()
+        self._waiting: set[int] = set()
         self._loads: dict[int, list[float]] = defaultdict(list)
         #: The NICs that another round could settle.
         self.open = [nic for nic in samples.nics if self._is_open(nic)]
@@ -29,6 +30,7 @@ class Pairer:
         records = self._records
         waiting = sorted(self._thin_out(self.open), key=self._urgency)
         self._waiting = set(waiting)
+        # Suspects take the healthy NICs of their leaf, and the others pair up within it.
         for nic in waiting:
             if records[nic].partners and not records[nic].fast:
                 self._pair(nic, (m for m in self._free_mates(nic) if self._nics.vouches(m, nic)))
@@ -37,11 +39,14 @@ class Pairer:
                 self._pair(nic, (mate for mate in self._free_mates(nic) if records[mate].fast))
             elif not records[nic].partners:
                 self._pair(nic, (m for m in self._free_mates(nic) if not records[m].is_blamed))
+        # Those left over try another leaf, and then each other.
         for nic in waiting:
             if nic not in self._busy and self._may_cross(nic):
                 self._pair(nic, self._free_strangers(nic))
         for nic in waiting:
-            self._pair(nic, (mate for mate in self._free_mates(nic) if mate in self._waiting))
+            met = records[nic].partners.count
+            mates = self._free_mates(nic)
+            self._pair(nic, (mate for mate in mates if mate in self._waiting and met(mate) < 3))
         if waiting and not self._pairs:
             self._pair(waiting[0], self._free_mates(waiting[0]))
         return self._pairs
@@ -74,15 +79,18 @@ class Pairer:
         if self._leaves.are_guessed:
             often_slow = [nic for nic in nics if records[nic].was_often_slow]
             return [min(often_slow, key=self._urgency)] if often_slow else nics
-        last = {nic for nic in nics if records[nic].is_near_blame}
-        if not self._leaves.survey or not last:
+        if not self._leaves.survey:
             return nics
-        turn = min(nic % 3 for nic in last)
-        return [nic for nic in nics if nic not in last or nic % 3 == turn]
+        # A third of each node's NICs, or with fewer rails a third of all.
+        scope = self._samples.node if len(self._samples.rails) > 2 else [0] * len(records)
+        turns = {scope[nic]: nic % 3 for nic in nics if records[nic].is_near_blame}
+        return [nic for nic in nics if turns.get(scope[nic], nic % 3) == nic % 3]
 
-    def _urgency(self, nic: int) -> tuple[int, int]:
+    def _urgency(self, nic: int) -> tuple[bool, int, int]:
+        """First those that one result would make a sure partner, but none before its first."""
         record = self._records[nic]
-        return len(record.slow) + len(record.fast), len(record.partners)
+        is_early = not record.partners or len(record.fast) == 1
+        return not is_early, len(record.slow) + len(record.fast), len(record.partners)
 
     def _mates(self, nic: int) -> list[int]:
         return self._leaves.nics[self._leaves.of[nic]][self._samples.rail[nic]]

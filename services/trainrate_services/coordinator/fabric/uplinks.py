@@ -6,6 +6,7 @@ its NICs offered more and the uplinks at the other ends had room for it.
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from statistics import median_high
 
 from trainrate.analysis.policy import POLICY
 from trainrate_services.coordinator.fabric.leaves import Leaves
@@ -19,6 +20,8 @@ from trainrate_services.coordinator.fabric.samples import (
 )
 
 MOST_ROUNDS = 12
+#: Below this share of a rail, an uplink looks oversubscribed 2:1 or more.
+TWO_TO_ONE = 0.6
 
 
 @dataclass
@@ -179,13 +182,14 @@ class Uplinks:
         return min(max(top_cluster(shares, self._fast), POLICY.sustained_bandwidth), 1)
 
     def _find_peer_capacity(self, leaf: int, working: list[int]) -> float:
-        def scale(peer: int) -> float:
-            """A larger group may be several leaves."""
-            return min(1, self._size(leaf) / self._size(peer)) if self._leaves.survey else 1
-
-        capacities = [self._leaves.carried[peer] * scale(peer) for peer in working]
-        outliers = max(len(working) // 8, bool(self._leaves.survey))  # a group may be two leaves
-        return top_cluster(capacities, self._fast, outliers)
+        carried = self._leaves.carried
+        if not self._leaves.survey:
+            return top_cluster([carried[peer] for peer in working], self._fast, len(working) // 8)
+        # A group may have nodes of several leaves, so half of them must agree.
+        capacities = [carried[p] * min(1, self._size(leaf) / self._size(p)) for p in working]
+        typical = median_high(capacities)
+        agree = sum(self._fast * typical < each < typical / self._fast for each in capacities)
+        return typical if 2 * agree >= len(working) else 0
 
     def _find_one_rail(self, plane: list[int]) -> float:
         """What the NICs of one rail of the largest leaf can send."""
@@ -193,12 +197,11 @@ class Uplinks:
         return max(sum(self._rate[nic] for nic in nics) for nics in rails)
 
     def _expect_without_peers(self, leaf: int, one_rail: float) -> float:
-        """Two leaves are held to one rail of their nodes. Mere groups may be oversubscribed 2:1."""
-        one_pair = one_rail / max(map(len, self._leaves.nics[leaf].values()))
-        carried = self._leaves.carried[leaf]
-        if self._leaves.survey and self._fast * one_pair < carried < one_rail * 0.6:
-            return one_pair
-        return one_rail
+        """Two leaves are held to one rail of their nodes, and doubtful groups to one pair."""
+        leaves = self._leaves
+        one_pair = one_rail / max(map(len, leaves.nics[leaf].values()))
+        may_be_by_design = self._fast * one_pair < leaves.carried[leaf] < one_rail * TWO_TO_ONE
+        return one_pair if leaves.survey and (leaves.unsure or may_be_by_design) else one_rail
 
     def _size(self, leaf: int) -> int:
         return sum(map(len, self._leaves.nics[leaf].values()))
