@@ -59,7 +59,7 @@ jobs:
       - name: Start two nodes that hold the images
         if: matrix.target == 'test-k8s'
         run: |
-          make images WORKLOADS="all_reduce calibrate polynomial tests/folders/regression"
+          make images WORKLOADS="all_reduce calibrate fabric polynomial tests/folders/regression"
           docker images 'trainrate/*' --format '{{.Repository}}:{{.Tag}}' \
             | xargs docker save --output "$RUNNER_TEMP/images.tar"
           docker system prune --all --force

@@ -10,7 +10,7 @@ from trainrate.spec.spec import ineffective, resolve
 from trainrate_services.suites import builtin_suite
 from trainrate_services.workloads import builtin_workload, workload_names
 
-PROBES = {"matmul", "memory", "bandwidth", "all_reduce"}
+PROBES = {"matmul", "memory", "bandwidth", "all_reduce", "peer_copy"}
 
 
 def test_all_holds_every_workload_and_only_the_probes_of_links_need_two_devices():

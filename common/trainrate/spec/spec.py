@@ -3,12 +3,14 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from trainrate.errors import UsageError, unknown_name
 from trainrate.spec.params import Field, fields_of, json_values
 from trainrate.spec.training import Training
-from trainrate.v1.result_pb2 import Device
+
+if TYPE_CHECKING:  # tab completion loads specs, and must not wait for protobuf
+    from trainrate.v1.result_pb2 import Device
 
 P = TypeVar("P")
 Kind = Literal["training", "compute_probe", "bandwidth_probe"]
@@ -37,7 +39,7 @@ class Launch:
     """Where one node's part of a job is about to run."""
 
     node: str
-    devices: Sequence[Device]
+    devices: Sequence["Device"]
     world_size: int
     #: The harness's parameters, for a workload that trains a model.
     training: Training | None

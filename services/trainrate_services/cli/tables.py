@@ -196,10 +196,15 @@ def print_plan(plan: Run) -> None:
     queued = [result for result in plan.results if result.state == State.STATE_QUEUED]
     if not (longest := busiest_node(queued, lambda options: options.timeout)):
         return
-    measuring = busiest_node(queued, longest_measuring)
+    timed = [result for result in queued if result.placement != "pairs"]
+    measuring = busiest_node(timed, longest_measuring)
     # A set duration grows by any warm-up that is found in its samples.
     bound = "about" if any(result.options.duration for result in plan.results) else "at most"
-    console.print(f"\nMeasuring takes {bound} {measuring:g} s ({in_words(measuring)}) a node.")
+    console.print()
+    if timed:
+        console.print(f"Measuring takes {bound} {measuring:g} s ({in_words(measuring)}) a node.")
+    if len(timed) < len(queued):
+        console.print("The fabric test takes rounds of some seconds until every part is judged.")
     console.print(f"With set-up, the time limits add up to {longest:g} s ({in_words(longest)}).")
 
 

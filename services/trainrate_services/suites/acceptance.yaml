@@ -2,7 +2,7 @@
 # On 8 GPUs it measures for under 6 minutes: each job's warm-up and max_duration. The
 # measure_timeouts only end jobs that hang, and add up to under 15. Set-up has its own allowance.
 # `python -m benchmarks.acceptance_memory` works out the memory that each entry needs.
-options: {sample_duration: 0.25, max_duration: 20, setup_timeout: 600, measure_timeout: 60}
+options: {sample_duration: 0.25, max_duration: 20, setup_timeout: 600, measure_timeout: 55}
 workloads:
   # The probes are read one by one, and stay out of the score.
   - name: matmul_bf16
@@ -40,6 +40,11 @@ workloads:
     placement: per_node
     min_devices: 2
     options: *probe
+    weight: 0
+  # It goes on after max_duration, to measure each pair alone.
+  - workload: peer_copy
+    min_devices: 2
+    options: {max_duration: 7, measure_timeout: 40}
     weight: 0
 
   - workload: gpt

@@ -89,9 +89,11 @@ class AttachedLauncher(Launcher):
         server = await self._server(part.request.node)
         if lost := await self._loss(server):
             raise lost
-        if part.request.options.save_checkpoints and not server.greeting.sees_out:
+        options = part.request.options
+        if (options.save_checkpoints or options.profile) and not server.greeting.sees_out:
+            files = "checkpoints" if options.save_checkpoints else "trace"
             raise Unreachable(
-                f"It cannot write to {self._setup.out}, so its checkpoints would be lost. Choose "
+                f"It cannot write to {self._setup.out}, so its {files} would be lost. Choose "
                 "an --out on a file system that it shares.",
                 "write_failed",
             )
