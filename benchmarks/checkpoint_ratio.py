@@ -1,11 +1,12 @@
 """The `checkpoint` probe, through the whole harness, beside fio on the same disk.
 
-Usage: python -m benchmarks.checkpoint_ratio [--folder DIR] [--device cuda:0] [--mebibytes 256]
+Usage: python -m benchmarks.checkpoint_ratio [--folder DIR] [--device cuda:0] [--mebibytes 1024]
            [--threads 4] [--serialization torch_save]
 
 fio takes a turn after each of the probe's steps, with the same pattern: as many new files and
 threads, buffered sequential writes of a tensor's size, an fsync at the end of each file, and reads
-of the same size from an emptied page cache. Each ratio is the median over the turns.
+of the same size from an emptied page cache. Each ratio is the median over the turns. Much
+smaller sizes are unfair to fio, whose time includes starting its threads and touching its buffers.
 """
 
 import argparse
@@ -23,7 +24,6 @@ from trainrate.training.job import Job
 from trainrate.training.measurement import Measurement
 from trainrate.v1.result_pb2 import Window
 from trainrate_services.workloads import builtin_workload
-from trainrate_services.workloads.checkpoint.page_cache import evict
 from trainrate_services.workloads.checkpoint.spec import Params
 from trainrate_services.workloads.checkpoint.state import TENSOR_MEBIBYTES
 
@@ -54,16 +54,18 @@ class Fio:
         self.seconds += time.perf_counter() - began
 
     def bytes_per_second(self, direction: str, folder: Path) -> float:
-        for file in folder.iterdir():
-            evict(file)
         threads = self.params.threads
         options = [
-            *("--name=turn", f"--rw={direction}", "--ioengine=psync", f"--bs={TENSOR_MEBIBYTES}M"),
-            *("--thread", f"--numjobs={threads}", f"--size={self.params.mebibytes // threads}M"),
-            *("--end_fsync=1", "--fallocate=none", "--fadvise_hint=0", "--invalidate=0"),
-            *("--group_reporting", "--output-format=json"),
+            *(f"--rw={direction}", "--ioengine=psync", f"--bs={TENSOR_MEBIBYTES}M", "--thread"),
+            *(f"--size={self.params.mebibytes // threads}M", "--end_fsync=1", "--fallocate=none"),
+            *("--fadvise_hint=0", "--invalidate=0", "--group_reporting", "--output-format=json"),
         ]
-        (job,) = json.loads(subprocess.check_output(["fio", *options], cwd=folder))["jobs"]
+        for file in range(threads):
+            options += [f"--name=job{file}", f"--filename={file}"]
+            if direction == "read":  # as in the probe: just before, and untimed
+                options.append(f"--exec_prerun=dd if={file} iflag=nocache count=0")
+        output = subprocess.check_output(["fio", *options], cwd=folder, text=True)
+        (job,) = json.loads(output[output.index("{") :])["jobs"]
         return float(job[direction]["bw_bytes"])
 
     def wait_for_start(self) -> None: ...
@@ -80,10 +82,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--folder", default=tempfile.gettempdir())
-    parser.add_argument("--mebibytes", type=int, default=256, help="small, for many turns")
+    parser.add_argument("--mebibytes", type=int, default=Params.mebibytes)
     parser.add_argument("--threads", type=int, default=Params.threads)
     parser.add_argument("--serialization", default=Params.serialization)
-    parser.add_argument("--seconds", type=float, default=40, help="of the probe's steps")
+    parser.add_argument("--seconds", type=float, default=60, help="of the probe's steps")
     changes = vars(parser.parse_args())
     device, seconds = changes.pop("device"), changes.pop("seconds")
     workload = builtin_workload("checkpoint")
@@ -101,7 +103,7 @@ def main() -> int:
         devices=[device],
         files=tempfile.gettempdir(),
     )
-    Measurement(workload, job, fio, fio.clock).run(workload.import_train())
+    Measurement(workload, job, fio, fio.clock, proof_steps=0).run(workload.import_train())
     print(f"{params.mebibytes:,} MiB from {device}, {params.threads} files, {params.serialization}")
     missed = [show(phase, turns) for phase, turns in fio.rates.items()]
     return int(any(missed))
