@@ -189,7 +189,9 @@ class Nics:
         record, leaves = self.records[nic], self._leaves
         if record.is_cleared or (sample in self._crowded and record.was_often_slow):
             return
-        nics = () if self.vouches(partner, nic) else (partner,)
+        # A partner that was only just fast may have been only just slow this time.
+        has_margin = sample.bandwidth < self.records[partner].best * (1 - self.tolerance * 0.6)
+        nics = () if has_margin and self.vouches(partner, nic) else (partner,)
         uplinks: tuple[int, ...] = ()
         if leaves.of[nic] != leaves.of[partner]:
             ends = leaves.of[nic], leaves.of[partner]
