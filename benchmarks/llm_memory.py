@@ -50,10 +50,10 @@ def needed_bytes(changes: str, world_size: int) -> float:
             loss.backward()
     if not training.fsdp:
         return live.peak + 12 * weights
-    block = sum(weight.numel() for weight in network.blocks[0].parameters())
-    root = weights - block * len(network.blocks)
+    layer = sum(weight.numel() for weight in network.blocks[0].parameters())
+    root = weights - layer * len(network.blocks)
     # The root and two blocks, in bf16 and as the fp32 input of their reduce-scatter.
-    return float(live.peak + 16 * weights / world_size + (2 + 4) * (root + 2 * block))
+    return float(live.peak + 16 * weights / world_size + (2 + 4) * (root + 2 * layer))
 
 
 def main() -> int:

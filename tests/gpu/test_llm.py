@@ -10,6 +10,7 @@ from trainrate.hardware.precisions import has_precision
 from trainrate.training.determinism import PROOF_STEPS
 from trainrate.training.devices import identify
 from trainrate_services.workloads.gpt.loss import Softmax, linear_cross_entropy
+from trainrate_services.workloads.gpt.train import train
 
 pytestmark = pytest.mark.gpu
 # Wide enough for fp8 kernels when it is split in two, and with an odd vocabulary.
@@ -44,8 +45,7 @@ def test_planning_knows_whether_the_gpu_has_fp8(gpus):
         assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_fp8_multiplies_in_fp8_and_learns_as_bf16_does(fp8_gpu, monkeypatch, compiled):
+def test_each_linear_layers_three_products_are_in_fp8(fp8_gpu, monkeypatch):
     products, scaled_mm = [], torch._scaled_mm
 
     def counted(*arguments, **options):
@@ -53,12 +53,17 @@ def test_fp8_multiplies_in_fp8_and_learns_as_bf16_does(fp8_gpu, monkeypatch, com
         return scaled_mm(*arguments, **options)
 
     monkeypatch.setattr(torch, "_scaled_mm", counted)
+    train_steps("gpt", 1, job=fp8_gpu, **MINI | {"precision": "fp8"})
+    assert products == [1] * (4 * 4 * 3)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_fp8_learns_as_bf16_does_and_is_replayed(fp8_gpu, compiled):
     job = fp8_gpu | {"replay": True, "evaluate": True}
     fp8, bf16 = (
         train_steps("gpt", 12, job=job, proof_steps=PROOF_STEPS, compile=compiled, **MINI | change)
         for change in ({"precision": "fp8"}, {})
     )
-    assert set(products) == {1}
     assert fp8.change() < 0 and fp8.series() == pytest.approx(bf16.series(), rel=0.02)
     assert fp8.result.efficiency.flops_per_item == bf16.result.efficiency.flops_per_item
     assert fp8.result.proof.replayed_steps, fp8.result.warnings
@@ -103,7 +108,6 @@ def test_a_mixture_learns_in_bf16_as_in_fp32_and_is_replayed(on_gpu, compiled):
 def test_a_step_never_syncs_with_the_host(gpus, on_gpu, model):
     if model == "moe_tiny" and not identify(gpus[0]).architecture.startswith(("sm_9", "sm_10")):
         pytest.skip("torch's grouped product syncs on all but Hopper and Blackwell")
-    from trainrate_services.workloads.gpt.train import train
 
     def watched(params, ctx):
         steps = train(params, ctx)

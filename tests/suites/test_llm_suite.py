@@ -1,10 +1,9 @@
 import asyncio
-import json
 from pathlib import Path
 
 import pytest
 
-from tests.processes import trainrate, two_cores
+from tests.processes import run_json
 from trainrate.errors import UsageError
 from trainrate.hardware.devices import DeviceProbe
 from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
@@ -35,12 +34,8 @@ def plan(devices, **request):
     assert not any(result.failure.cause for result in run.results)
     models = {result.name: dict(result.params).get("model") for result in run.results}
     for name in NAMES:
-        assert (name in models) != any(f"{name} was left out" in n[:40] for n in own(run, name))
+        assert (name in models) != any(n.startswith(f"{name} was left out") for n in run.notices)
     return [models.get(name) for name in NAMES[:-1]], " ".join(run.notices)
-
-
-def own(run, name):
-    return [notice for notice in run.notices if notice.startswith(f"{name} ")]
 
 
 L1, L8, GRANITE, OLMOE = "llama_1b", "llama_8b", "granite_1b_a400m", "olmoe_1b_7b"
@@ -81,12 +76,8 @@ def test_an_unknown_precision_is_refused():
 
 
 @pytest.mark.e2e
-@two_cores
-def test_it_runs_on_cpus_without_fp8(tmp_path):
-    briefly = ["--max-count=1", "--warmup=0", f"--folder={tmp_path}", f"--out={tmp_path / 'out'}"]
-    run = json.loads(
-        trainrate("run", "--suite=llm", "--device=cpu:0,cpu:1", "--json", *briefly).stdout
-    )
-    assert run["state"] == "STATE_SUCCEEDED"
-    assert {result["name"] for result in run["results"]} == {n for n in NAMES if "fp8" not in n}
+def test_it_runs_on_a_cpu(tmp_path):
+    briefly = ["--max-count=1", "--warmup=0", f"--folder={tmp_path}"]
+    run = run_json(tmp_path / "out", "--suite=llm", "--device=cpu", *briefly)
+    assert [result["name"] for result in run["results"]] == ["dense", "moe", "checkpoint"]
     assert "dense_fp8 was left out" in str(run["notices"])

@@ -1,6 +1,7 @@
 """gpt's chunked loss, experts, fp8 and refusals, in one process."""
 
 import asyncio
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -126,6 +127,21 @@ def test_recomputing_changes_no_loss_and_replay_follows(params):
     assert recomputed.result.proof.replayed_steps
 
 
+@pytest.mark.e2e
+@pytest.mark.parametrize("params", [{}, {"model": "moe_tiny", "precision": "bf16"}], ids=str)
+def test_all_blocks_compile_to_one_whole_graph_and_the_softmax_to_another(monkeypatch, params):
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend, fullgraph=True))
+    train_steps("gpt", 2, compile=True, activation_checkpointing=True, **params)
+    assert len(graphs) == 2
+
+
 def test_mfu_counts_active_parameters_once_and_hfu_the_recomputation_too():
     result = train_steps(
         "gpt", 2, proof_steps=2, model="moe_tiny", activation_checkpointing=True
@@ -169,7 +185,7 @@ def test_replay_sees_inside_fp8_layers_and_finds_a_wrong_product(monkeypatch):
 
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):
             output = func(*args, **kwargs or {})
-            if func is torch.ops.aten._to_copy.default and args[0].dtype.itemsize == 1:
+            if func.overloadpacket is torch.ops.aten.to and args[0].dtype.itemsize == 1:
                 self.widened = True
             elif func is torch.ops.aten.mm.default and self.widened:
                 self.widened, self.products = False, self.products + 1

@@ -1,9 +1,9 @@
 """A model's blocks: the units of activation checkpointing and of FSDP."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -67,6 +67,19 @@ class _Recomputation:
 
 def is_recomputing() -> bool:
     return _Recomputation.active
+
+
+def apply_compile(model: nn.Module, regions: Sequence[nn.Module]) -> nn.Module:
+    """Each region in place, with its hooks, such as FSDP2's, outside the graph. Else the whole."""
+    if not regions:
+        return cast(nn.Module, torch.compile(model))
+    from torch._dynamo import config
+
+    # Or a checkpointed block stays eager if it sets a variable, as transformers' attention does.
+    config.skip_fwd_side_effects_in_bwd_under_checkpoint = True
+    for region in regions:
+        region.forward = torch.compile(region.forward)
+    return model
 
 
 def materialize(model: nn.Module, device: torch.device, then: Callable[[nn.Module], None]) -> None:

@@ -22,7 +22,12 @@ from trainrate.spec.training import FP8_PRECISIONS
 from trainrate.timing.timer import Timer
 from trainrate.training import checkpoints, sharding
 from trainrate.training.batching import Shuffle, WithWarmup, move
-from trainrate.training.blocks import apply_activation_checkpointing, find_blocks, materialize
+from trainrate.training.blocks import (
+    apply_activation_checkpointing,
+    apply_compile,
+    find_blocks,
+    materialize,
+)
 from trainrate.training.devices import torch_device
 from trainrate.training.job import Job
 from trainrate.training.precision import autocaster, require_float8_layers
@@ -172,11 +177,7 @@ class Context:
             if self.device.type not in ("cuda", "xpu"):
                 raise Unsupported("DataParallel needs GPUs. Use DDP on other devices.")
             model = nn.DataParallel(model, [device.index for device in self.devices])
-        if not self._training.compile:
-            return model
-        for region in compile_regions:  # its hooks, such as FSDP2's, stay outside the graph
-            region.forward = torch.compile(region.forward)
-        return model if compile_regions else cast(nn.Module, torch.compile(model))
+        return apply_compile(model, compile_regions) if self._training.compile else model
 
     def batches(self, source: Iterable[T]) -> Iterator[T]:
         """Go through `source` again and again, on the device. Waiting here is data wait."""

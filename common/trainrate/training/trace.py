@@ -27,6 +27,8 @@ _PLAIN = (int, float, complex, str, torch.dtype, torch.device, torch.memory_form
 _STATISTICS = ("running_mean", "running_var")
 # These do no arithmetic on what they write.
 _COPIES = ("clone", "copy_", "fill_", "index_put_", "nextafter", "nextafter_")
+# Seen only beneath autograd, as within a tensor subclass.
+_VIEWS_OR_COPIES = ("to", "contiguous", "reshape")
 _SMALL_BYTES = 2**16
 
 
@@ -189,7 +191,8 @@ def _describe(func: Any) -> _Operator | None:
     name = func.__name__.partition(".")[0]
     if not hasattr(func, "_schema"):  # a higher-order operator, which runs Python code
         return _Operator(name, [], Origin.STORED, False)
-    if func.is_view or torch.Tag.inplace_view in func.tags or func.namespace == "profiler":
+    is_view = func.is_view and name not in _VIEWS_OR_COPIES
+    if is_view or torch.Tag.inplace_view in func.tags or func.namespace == "profiler":
         return None
     is_collective = "c10d" in func.namespace  # it writes later, with what other ranks send
     written = [

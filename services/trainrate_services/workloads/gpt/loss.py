@@ -21,6 +21,8 @@ MOST_CHUNKS = 8
 FEWEST_LOGITS = 2**22
 #: cuBLAS is several times slower on a half-precision matrix with rows such as GPT-2's 50,257.
 _ALIGNMENT = 64
+#: So a token's loss reads as 87 at most, where it would underflow. Its gradient is still exact.
+_LEAST_LIKELIHOOD = torch.finfo(torch.float32).tiny
 
 
 class Softmax(nn.Module):
@@ -29,13 +31,12 @@ class Softmax(nn.Module):
     def forward(
         self, logits: Tensor, targets: Tensor, mesh: "DeviceMesh | None"
     ) -> tuple[Tensor, Tensor]:
-        """All probabilities in the logits' type, and the targets' logarithms in fp32."""
-        log_probabilities = logits.log_softmax(1, dtype=torch.float32)
-        if mesh:
-            own = logits[:, :1] - log_probabilities[:, :1]  # this rank's logsumexp
-            log_probabilities += own - _gather_columns(own, mesh).logsumexp(1, keepdim=True)
-        probabilities = torch.exp(log_probabilities, out=torch.empty_like(logits))
-        return probabilities, log_probabilities.gather(1, targets)
+        """All probabilities in the logits' type, and the targets' in fp32."""
+        probabilities = logits.softmax(1, dtype=torch.float32)
+        if mesh:  # this rank's share of the whole vocabulary's probability
+            own = logits.float().logsumexp(1, keepdim=True)
+            probabilities *= (own - _gather_columns(own, mesh).logsumexp(1, keepdim=True)).exp()
+        return probabilities.to(logits.dtype), probabilities.gather(1, targets)
 
 
 def linear_cross_entropy(hidden: Any, weight: Any, targets: Tensor, softmax: Softmax) -> Tensor:
@@ -48,7 +49,7 @@ def linear_cross_entropy(hidden: Any, weight: Any, targets: Tensor, softmax: Sof
     if not torch.is_grad_enabled():
         weight = weight.detach()
     arguments = hidden.flatten(0, -2), weight, targets.reshape(-1, 1), softmax, mesh
-    return cast(Tensor, _LinearCrossEntropy.apply(*arguments))  # type: ignore[no-untyped-call]
+    return cast(Tensor, _LinearCrossEntropy.apply(*arguments))
 
 
 class _LinearCrossEntropy(torch.autograd.Function):
@@ -72,24 +73,26 @@ class _LinearCrossEntropy(torch.autograd.Function):
         grad_weight = torch.empty_like(weight) if ctx.needs_input_grad[1] else None
         own_targets = targets.clamp(0, classes - 1)
         is_own = (own_targets == targets).float()  # the others are in other ranks' vocabularies
-        total = hidden.new_zeros((), dtype=torch.float32)
+        likelihoods = []
         # Ranks with unequal parts of the vocabulary must still agree on the chunks.
         size = math.ceil(tokens / (MOST_CHUNKS if mesh else _chunks(tokens * classes)))
         for start in range(0, tokens, size):
             rows = slice(start, start + size)
             logits = hidden[rows] @ weight.T
-            logits[:, classes:].fill_(-math.inf)
-            grad, log_likelihoods = softmax(logits, own_targets[rows], mesh)
+            if len(weight) > classes:
+                logits[:, classes:].fill_(-math.inf)
+            grad, likelihood = softmax(logits, own_targets[rows], mesh)
             del logits
-            total -= (log_likelihoods * is_own[rows]).sum()
-            grad.scatter_(1, own_targets[rows], (log_likelihoods.exp() - is_own[rows]).to(dtype))
+            likelihoods.append(likelihood)
+            grad.scatter_(1, own_targets[rows], (likelihood - is_own[rows]).to(dtype))
             if grad_hidden is not None:
                 torch.mm(grad, weight, out=grad_hidden[rows])
             if grad_weight is not None:
                 grad_weight.addmm_(grad.T, hidden[rows], beta=int(start > 0))
             del grad
         ctx.save_for_backward(grad_hidden, grad_weight)
-        return (_gather_columns(total.view(1, 1), mesh).sum() if mesh else total) / tokens
+        losses = torch.cat(likelihoods).clamp_min_(_LEAST_LIKELIHOOD).log_().mul_(is_own)
+        return (_gather_columns(losses, mesh) if mesh else losses).sum() / -tokens
 
     @staticmethod
     def backward(ctx: Any, grad_loss: Tensor) -> tuple[Tensor | None, ...]:

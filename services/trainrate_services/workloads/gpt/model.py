@@ -62,7 +62,9 @@ class LanguageModel(nn.Module):
             apply_grouped_experts(block, self._balance_losses)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        hidden = self.network.base_model(tokens[:, :-1].contiguous()).last_hidden_state
+        # Given tokens, transformers would look for padding at every step.
+        embedded = self.network.get_input_embeddings()(tokens[:, :-1].contiguous())
+        hidden = self.network.base_model(inputs_embeds=embedded).last_hidden_state
         weight = self.network.lm_head.weight
         loss = linear_cross_entropy(hidden, weight, tokens[:, 1:], self.softmax)
         if self._balance_losses and self.training:
@@ -124,12 +126,12 @@ def configuration(params: Params) -> Any:
 
 def _shape_of(network: Any) -> Shape:
     config = network.config
-    usual = {
+    usual: dict[str, Any] = {
         "num_key_value_heads": config.num_attention_heads,
         "intermediate_size": getattr(config, "n_inner", None) or 4 * config.hidden_size,
     }
     given = {name: getattr(config, name) for name in Shape._fields if hasattr(config, name)}
-    return Shape(**usual | given | {"num_experts": 0})
+    return Shape(**usual | given)._replace(num_experts=0)
 
 
 def _settings(kind: str, params: Params) -> dict[str, Any]:
