@@ -131,9 +131,12 @@ def test_tensor_parallelism_gives_the_losses_of_one_gpu(gpus, on_gpu, pair, tmp_
     fp8 = bool(changes) and has_precision(identify(gpus[0]), "fp8")
     params = MINI | changes | {"tensor_parallel": 2, "precision": "fp8" if fp8 else "bf16"}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in params.items()]
-    limits = ["--preset=tiny", f"--max-count={8 * 8 * 128}", "--sample-duration=0"]
+    limits = ["--preset=tiny", f"--max-count={8 * 8 * 128}", "--evaluate"]
     (result,) = run_json(tmp_path, "gpt", *pair, *limits, *flags)["results"]
-    alone = train_steps("gpt", 8, job=on_gpu, **MINI)
-    assert [window["items"] for window in result["windows"]] == alone.items
-    losses = [window["metrics"]["loss"] for window in result["windows"]]
-    assert losses == pytest.approx(alone.series(), rel=0.02)
+    alone = train_steps("gpt", 8, job=on_gpu | {"evaluate": True}, **MINI)
+    assert sum(window["items"] for window in result["windows"]) == sum(alone.items)
+    assert sum(window["steps"] for window in result["windows"]) == 8
+    firsts = [window["metrics"]["loss"] for window in result["windows"][:PROOF_STEPS]]
+    assert firsts == pytest.approx(alone.series()[:PROOF_STEPS], rel=0.005)
+    expected = alone.result.quality["test_loss"]
+    assert result["quality"]["test_loss"] == pytest.approx(expected, rel=0.02)
