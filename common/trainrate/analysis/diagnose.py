@@ -243,7 +243,7 @@ def examine(
         peers, excused = diagnosis.speed, POLICY.widest_lag
         diagnosis.speed = against_history(baseline, measurements, rules.limit, peers, excused)
         diagnosis.comparisons = gate_nodes(baseline, measurements, rules)
-    diagnosis.speed.not_judged += over_slow_links
+    diagnosis.speed.not_judged += [*over_slow_links, *links.not_judged]
     diagnosis.speed.not_judged += (found for found in fallen if isinstance(found, NotJudged))
     return diagnosis
 

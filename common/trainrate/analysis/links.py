@@ -52,6 +52,8 @@ class Links:
     doubts: list[Finding] = field(default_factory=list)
     #: A failed job for each node that dropped out.
     absences: list[Result] = field(default_factory=list)
+    #: Where noise hid small losses.
+    not_judged: list[NotJudged] = field(default_factory=list)
     #: By node, how many of its NICs were cleared.
     cleared: Counter[str] = field(default_factory=Counter)
 
@@ -70,6 +72,13 @@ class Links:
         return kept, set_aside
 
 
+def blind_spot(fabric: fabric_pb2.Fabric) -> str:
+    """Empty unless noise has widened the limit."""
+    if fabric.tolerance <= POLICY.link_loss:
+        return ""
+    return f"The network was noisy, so a link up to {fabric.tolerance:.0%} slow would not show."
+
+
 def examine_links(tests: Sequence[FabricTest], repeats_within: float = 0) -> Links:
     """The `tests` come latest first."""
     links, later = Links(), _Later(repeats_within)
@@ -84,6 +93,11 @@ def examine_links(tests: Sequence[FabricTest], repeats_within: float = 0) -> Lin
         for nodes, message in _untested(test.result):
             if own := tuple(names[n] for n in nodes if not later.has(names[n])):
                 links.doubts.append(Finding(Place(own), message))
+        if limit := blind_spot(fabric):
+            own = tuple(names[n] for n in test.result.place.nodes if not later.has(names[n]))
+            links.not_judged += [NotJudged(Place(own), limit, workload=test.result.name)] * bool(
+                own
+            )
         for failed in absences(test.result):
             if not later.has(node := names[failed.node]):
                 set_place(failed, Place.on(node))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from rich.console import Console
 
 from trainrate.analysis.findings import counted, listing
+from trainrate.analysis.links import blind_spot
 from trainrate.results.grouping import grouped
 from trainrate.v1.fabric_pb2 import Fabric, Nic, Uplink
 from trainrate.v1.result_pb2 import Result, State
@@ -30,6 +31,8 @@ def print_fabric(console: Console, result: Result) -> None:
     has_findings = fabric.slow_links or fabric.untested or fabric.absent
     if fabric.nics and result.state == State.STATE_SUCCEEDED and not has_findings:
         console.print("No link is slow.", style="bold green")
+    if limit := blind_spot(fabric):
+        console.print(limit, soft_wrap=True)
 
 
 def scope(fabric: Fabric) -> str:
