@@ -75,7 +75,7 @@ class Network:
             yield self
 
     def trainrate(self, *words: object) -> subprocess.CompletedProcess[str]:
-        command = [self.tool, "exec", "head", *TRAINRATE, *map(str, words)]
+        command = [str(self.tool), "exec", "head", *TRAINRATE, *map(str, words)]
         return subprocess.run(command, env=self.environment, capture_output=True, text=True)
 
     def slow_links(self, out: Path) -> list[dict[str, Any]]:

@@ -18,8 +18,8 @@ from tests.analysis.fleets import (
     slowed,
     uncertain,
 )
-from tests.analysis.test_peer_copies import copied, two_sockets
 from tests.analysis.pairs import PAIRED_CHECKS
+from tests.analysis.test_peer_copies import copied, two_sockets
 from tests.monitoring.test_alerts import LIMITS_OF_ALERTS
 from trainrate.analysis.compare import compare
 from trainrate.analysis.comparison import Rules

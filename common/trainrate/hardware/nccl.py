@@ -1,4 +1,4 @@
-"""Which transports NCCL uses. It has no API for that, and tells only its log, at INFO."""
+"""Which transports NCCL uses. It has no API for that, but its variables and its log, at INFO."""
 
 import ctypes
 import os
@@ -24,6 +24,24 @@ def start_log() -> Path:
         os.environ["NCCL_DEBUG_SUBSYS"] = f"{subsystems},INIT"
     os.environ.setdefault("NCCL_DEBUG_FILE", f"{tempfile.gettempdir()}/nccl-%p.log")
     return _log_file()
+
+
+def pin_to_nic(node: str, interface: str, rdma_device: str) -> None:
+    """NCCL reads these once, so a process has one NIC for good."""
+    if rdma_device:
+        # With NCCL_NET, a port that is down is an error instead of a fall back to sockets.
+        os.environ |= {"NCCL_NET": "IB", "NCCL_IB_HCA": f"={rdma_device}"}
+    else:
+        os.environ |= {"NCCL_NET": "Socket", "NCCL_SOCKET_IFNAME": f"={interface}"}
+    os.environ |= {
+        # No path but the network, be the nodes in one NVLink domain or even on one host.
+        "NCCL_MNNVL_ENABLE": "0",
+        "NCCL_HOSTID": node,
+        # torch would end the process when a pair fails.
+        "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0",
+        "TORCH_NCCL_ENABLE_MONITORING": "0",
+        "TORCH_NCCL_BLOCKING_WAIT": "0",
+    }
 
 
 def print_warnings() -> None:

@@ -49,8 +49,9 @@ def mask_result(result: Result) -> None:
         failure.message, failure.log = mask(failure.message), mask(failure.log)
     if result.warnings:
         result.warnings[:] = [mask(warning) for warning in result.warnings]
-    for found in (*result.profile.operators, *result.profile.host_syncs):
-        for source in (found.source, found.source.library):
+    lines = [operator.source for operator in result.profile.operators]
+    for line in lines + [sync.source for sync in result.profile.host_syncs]:
+        for source in (line, line.library):
             if source.code:
                 source.code = mask(source.code)
     if result.HasField("software"):

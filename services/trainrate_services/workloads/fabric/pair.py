@@ -119,7 +119,7 @@ class Pair:
         return times
 
     def _all_reduce(self, buffer: torch.Tensor) -> None:
-        options = dist.AllreduceOptions()  # type: ignore[attr-defined]
+        options = dist.AllreduceOptions()
         options.timeout = timedelta(seconds=self._timeout)
         self._group.allreduce([buffer], options).wait()
         if self._stream:

@@ -15,8 +15,7 @@ from trainrate.v1.fabric_pb2 import NicReport
 from trainrate.v1.result_pb2 import Result, Window
 from trainrate.v1.workload_pb2 import FabricStepResponse
 
-from .groups import pin_nccl
-from .nics import check_interfaces, interface_towards, nearest_gpus, nearest_nics
+from .nics import check_interfaces, interface_towards, nearest_gpus, nearest_nics, rdma_device
 from .pair import Pair
 from .spec import Params
 
@@ -45,7 +44,7 @@ def train(params: Params, job: Job, link: SocketLink, result: Result) -> None:
         if step.HasField("list_nics"):
             own = own_rails(params.rails, job, step.list_nics.peer)
             for interface in own.values() if on_gpu else ():
-                pin_nccl(job.node, interface)
+                nccl.pin_to_nic(job.node, interface, rdma_device(interface))
             reports = [
                 NicReport(rail=rail, interface=interface, device=name, port=store.port)
                 for rail, interface in own.items()
