@@ -22,7 +22,8 @@ def test_two_process_groups_at_once_do_not_share_a_port(tmp_path):
 def test_local_ranks_meet_over_ipv4_as_a_pod_may_have_no_ipv6_loopback(tmp_path, monkeypatch):
     """Rank 0's node of a job across nodes, on a worker that listens on every address."""
 
-    async def note(self, live, plan, listener, metrics):
+    async def note(self, job, plan, listeners, metrics):
+        (listener,) = listeners
         with listener, socket.create_connection(plan.jobs[1].rendezvous.rsplit(":", 1)) as rank:
             peers.append(rank.getpeername()[0])
 
