@@ -25,6 +25,8 @@ from trainrate_services.workloads._shared.vgg import read_weights
 
 #: Free text that is only ever compared with a dataset's own words.
 PLAIN_TEXT = {"label_column", "positive_class", "source_language", "target_language"}
+# Each name must be among the node's own interfaces; tests/fabric has that.
+PLAIN_TEXT |= {"interfaces"}
 CODE = ["os:getcwd", "this:CartPole-v1", "./folder", "../folder", "/folder/model.pt", "a/../../b"]
 
 

@@ -4,6 +4,7 @@ from dataclasses import fields
 
 import pytest
 
+from tests.analysis.fabrics import FABRIC_CHECKS
 from tests.analysis.fleets import (
     WORKLOADS,
     burnt_in,
@@ -100,6 +101,7 @@ def runs_apart(hours):
 
 #: For each limit: a question, an input for which the answer is no, and one for which it is yes.
 CHECKS = {
+    **FABRIC_CHECKS,
     **PAIRED_CHECKS,
     "loss": (lambda x: judge_nodes(slowed(exact(), x), exact())[0].verdict == "fail", 0.028, 0.032),
     "lag": (lambda x: fails(slowed(exact(), x, index=0)), 0.018, 0.022),

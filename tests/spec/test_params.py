@@ -70,7 +70,7 @@ def test_json_and_text_become_typed_values(name, given, value):
         ({"layers": "4,0"}, "at least 1"),
         ({"layers": []}, "whole numbers"),
         ({"tied": True, "size": 3}, "tied needs an even size"),
-        ({"precision": "fp8"}, "Unknown precision"),
+        ({"precision": "fp4"}, "Unknown precision"),
     ],
 )
 def test_bad_values_are_refused_by_name(changes, message):

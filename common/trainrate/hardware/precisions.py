@@ -1,8 +1,10 @@
 """Which GPU architectures have bf16 and fp8 arithmetic, for planning, which imports no torch."""
 
 import re
+from typing import TYPE_CHECKING
 
-from trainrate.v1.result_pb2 import Device
+if TYPE_CHECKING:  # `trainrate list` loads specs, and must not wait for protobuf
+    from trainrate.v1.result_pb2 import Device
 
 #: NVIDIA's first compute capability with each, and a pattern for AMD's architectures.
 _ARCHITECTURES = {
@@ -13,7 +15,7 @@ GPU_PRECISIONS = tuple(_ARCHITECTURES)
 FP8_DEVICES = "NVIDIA's Ada (L4, L40S), Hopper or later, or AMD's MI300 or later"
 
 
-def has_precision(device: Device, precision: str) -> bool | None:
+def has_precision(device: "Device", precision: str) -> bool | None:
     """None for a GPU that is known only by its name, as with Slurm and Kubernetes."""
     if not device.name.startswith("cuda"):
         return precision != "fp8"
@@ -25,6 +27,6 @@ def has_precision(device: Device, precision: str) -> bool | None:
     return bool(re.fullmatch(pattern, device.architecture))
 
 
-def fp8_refusal(device: Device) -> str:
+def fp8_refusal(device: "Device") -> str:
     name = f"{device.name} ({device.model})" if device.model else device.name
     return f"{name} has no fp8 arithmetic. Choose the precision bf16, or a GPU of {FP8_DEVICES}."

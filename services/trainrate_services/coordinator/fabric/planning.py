@@ -57,9 +57,9 @@ def _locate(path: Path, data_root: Path | None) -> Path:
     if not data_root:
         return path
     root, real = Path(os.path.realpath(data_root)), Path(os.path.realpath(data_root / path))
-    if not (real.is_relative_to(root) and real.is_file()):
+    if not real.is_relative_to(root):
         raise UsageError(
-            f"topology {str(path)!r} is not a file in the coordinator's --data-root, {data_root}. "
+            f"topology {str(path)!r} lies outside the data root {data_root} of the coordinator. "
             "Correct the path, or send the switches in the request's own field `topology`."
         )
     return real
