@@ -34,6 +34,8 @@ class Network:
     hosts: int
     rails: int
     per_leaf: int
+    #: Whether `fabric` is told the topology.
+    is_known: bool = True
 
     def __post_init__(self) -> None:
         own = {"NETWORK_NAME": f"fab{secrets.token_hex(3)}", "TRAINRATE_TOKEN": secrets.token_hex()}
@@ -98,14 +100,15 @@ class Network:
                 return {nic: 1.0}
             case "slow_uplink":
                 self("slow-uplink", leaf, 20)
-                return {("", "", f"leaf{leaf}"): 0.2}
+                return {("", "", f"leaf{leaf}" * self.is_known): 0.2}
         return {}
 
 
 def trial(network: Network, case: str, chance: random.Random, out: Path) -> tuple[bool, float]:
     """Whether exactly the planted part was named, with the right exit status; and the seconds."""
     planted, began = network.plant(case, chance), time.monotonic()
-    flags = (f"--interfaces={network.interfaces}", f"--topology={network.topology}")
+    flags = [f"--interfaces={network.interfaces}"]
+    flags += [f"--topology={network.topology}"] * network.is_known
     done = network.trainrate("run", "fabric", f"--target={HEAD}", f"--out={out}", *flags)
     seconds = time.monotonic() - began
     if not out.exists():
@@ -120,11 +123,12 @@ def trial(network: Network, case: str, chance: random.Random, out: Path) -> tupl
     return is_right, seconds
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"Of {', '.join(CASES)}")
     for name, default in {"trials": 20, "hosts": 6, "rails": 2, "per-leaf": 2, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--no-topology", action="store_true")
     parser.add_argument("--keep", type=Path, help="A folder for the runs")
     args = parser.parse_args()
     tool = Path(os.environ.get("TRAINRATE_SAMPLES", "."), "tools/network")
@@ -132,17 +136,20 @@ def main() -> None:
         sys.exit(f"{tool} is missing. Set TRAINRATE_SAMPLES to the folder of real samples.")
     if unknown := set(args.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}")
-    chance, rows = random.Random(args.seed), []
+    chance, rows, missed = random.Random(args.seed), [], False
+    layout = args.hosts, args.rails, args.per_leaf, not args.no_topology
     with (
         tempfile.TemporaryDirectory() as scratch,
-        Network(tool, Path(scratch), args.hosts, args.rails, args.per_leaf).up() as network,
+        Network(tool, Path(scratch), *layout).up() as network,
     ):
         for case in args.cases or CASES:
             outs = ((args.keep or Path(scratch)) / f"{case}-{n}" for n in range(args.trials))
             right, seconds = zip(*(trial(network, case, chance, out) for out in outs), strict=True)
             rows.append(f"{case}: {sum(right)} of {args.trials}, in at most {max(seconds):.0f} s")
+            missed |= sum(right) < 0.95 * args.trials or max(seconds) > 180
     print(*rows, "Target: 19 of 20 each, in at most 180 s.", sep="\n")
+    return int(missed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
