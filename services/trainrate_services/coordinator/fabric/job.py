@@ -27,7 +27,7 @@ from trainrate_services.coordinator.plan import Assignment
 
 # Beyond a step's own deadlines, for a node to answer.
 _GRACE_SECONDS = 30
-# For a node that has failed a step to say why, and for the last health readings.
+# For the last health readings.
 _ENDING_SECONDS = 90
 # The nodes that are ready wait for this part of the set-up's timeout.
 _SETUP_SHARE = 0.75
@@ -57,16 +57,20 @@ class FabricJob(Job):
     async def step(self, requests: Mapping[str, FabricStepRequest], seconds: float) -> Reports:
         reports: Reports = {}
 
-        async def ask(node: str) -> None:
-            reports[node] = list(
-                (await self._remotes[self._numbers[node]].step(requests[node])).nics
-            )
+        async def ask(node: str, number: int) -> None:
+            try:
+                reports[node] = list((await self._remotes[number].step(requests[node])).nics)
+            except grpc.aio.AioRpcError:
+                await self._ended[number].wait()  # which says why
 
         async def take(node: str) -> None:
-            with suppress(TimeoutError, grpc.aio.AioRpcError):
+            number = self._numbers[node]
+            with suppress(TimeoutError):
                 async with asyncio.timeout(seconds + _GRACE_SECONDS):
-                    await finishes_before(ask(node), self._ended[self._numbers[node]])
-            if node not in reports and node not in self._absent:
+                    await finishes_before(ask(node, number), self._ended[number])
+            # The job's end may overtake the reply to its last step.
+            has_succeeded = self._received[number].get(0, Result()).state == State.STATE_SUCCEEDED
+            if node not in reports and node not in self._absent and not has_succeeded:
                 self._lose(node, _NO_ANSWER)
 
         await asyncio.gather(*(take(node) for node in requests if node not in self._absent))
