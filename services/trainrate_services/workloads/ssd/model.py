@@ -124,7 +124,8 @@ def with_extras(stages: list[Stage], widths: list[int]) -> list[Stage]:
         before = stages[-1]
         # The last two are unpadded instead of strided, if their input is large enough.
         unpadded = number >= len(widths) - 2 and before.side >= 3
-        stride, padding = (1, 0) if unpadded else (2, 1)
+        # On one pixel a stride changes nothing, and with it oneDNN's bf16 gradient is garbage.
+        stride, padding = (1, 0) if unpadded else (min(2, before.side), 1)
         layers = nn.Sequential(
             conv_relu(before.channels, width // 2, 1),
             conv_relu(width // 2, width, 3, stride, padding),
