@@ -4,7 +4,7 @@ import asyncio
 import ipaddress
 import logging
 import statistics
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 import grpc
@@ -97,9 +97,10 @@ class FabricJob(Job):
     async def _drive(self) -> None:
         topology = self._live.run.suite.topology
         leaf_of = leaf_switches(topology, list(self._numbers)) if topology else lambda *_: ""
-        driver = Driver(self._fabric, self, self._hosts())
+        hosts = self._hosts()
+        driver = Driver(self._fabric, self, hosts)
         await driver.list_nics(leaf_of, _SETUP_SHARE * self._planned.options.setup_timeout)
-        await self._check_set_up()
+        self._check_set_up(hosts)
         await driver.run(self._report_round)
         await asyncio.to_thread(conclude, self._fabric)
         self._is_concluded = True
@@ -119,11 +120,10 @@ class FabricJob(Job):
             raise _error(TOO_FEW_NODES)
         return hosts
 
-    async def _check_set_up(self) -> None:
+    def _check_set_up(self, asked: Collection[str]) -> None:
         """A node that was planned from afar may only now find that it lacks an interface."""
         for node, absent in self._absent.items():
-            result = self._received[self._numbers[node]].get(0)
-            if result and result.failure.cause == absent.cause == "unsupported":
+            if node in asked and absent.cause == "unsupported":
                 raise Unsupported(absent.message)
         if len({nic.node for nic in self._fabric.nics}) < 2:
             raise _error(TOO_FEW_NODES)

@@ -12,17 +12,20 @@ from trainrate.hardware.cpu import ROOT, read_text
 
 _RDMA = "sys/class/infiniband"
 _DISCARD_PORT = 9
+# A host with containers has an interface for each.
+_MOST_SHOWN = 24
 
 
 def check_interfaces(names: Sequence[str], node: str, *, rdma: bool, root: Path = ROOT) -> None:
     """With `rdma`, as under NCCL, a name may also be that of an RDMA device."""
     addresses = _addresses()
-    known = [*addresses, *(path.name for path in sorted(root.glob(f"{_RDMA}/*")) if rdma)]
+    devices = [path.name for path in sorted(root.glob(f"{_RDMA}/*")) if rdma]
+    usable = [*devices, *filter(addresses.get, addresses)]
     for name in names:
-        if name not in known:
+        if name not in (*devices, *addresses):
             raise Unsupported(
                 f"{node} has no interface {name!r}{'' if rdma else ' that gloo can use'}. "
-                f"Choose from: {', '.join(known)}."
+                f"Choose from: {', '.join(usable[:_MOST_SHOWN])}."
             )
         if not addresses.get(name) and not (rdma and rdma_device(name, root)):
             raise Unsupported(f"{name} on {node} has no IP address. Give it one, or leave it out.")
