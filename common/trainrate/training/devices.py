@@ -12,6 +12,7 @@ import torch
 from trainrate.hardware.cpu import allowed_cores, available_memory, cpu_model
 from trainrate.hardware.environment import speed_variables
 from trainrate.hardware.nvidia import driver_version
+from trainrate.hooks import facts
 from trainrate.results.masking import mask_variable
 from trainrate.v1.result_pb2 import Device, PeakMemory, Software
 
@@ -72,20 +73,12 @@ def identify(name: str) -> Device:
         identity.model = cpu_model()
         identity.memory_bytes = psutil.virtual_memory().total
         return identity
+    identity.MergeFrom(Device(**facts.identify(torch, device)))
     properties = torch.get_device_module(device).get_device_properties(device)
-    identity.model = properties.name
-    identity.memory_bytes = properties.total_memory
     if torch.version.hip:
         identity.architecture = properties.gcnArchName.partition(":")[0]
     elif device.type == "cuda":
         identity.architecture = f"sm_{properties.major}{properties.minor}"
-    if uuid := str(getattr(properties, "uuid", "")):
-        identity.uuid = f"GPU-{uuid}" if torch.version.cuda else uuid
-    if hasattr(properties, "pci_bus_id"):
-        identity.pci_address = (
-            f"{properties.pci_domain_id:04x}:{properties.pci_bus_id:02x}:"
-            f"{properties.pci_device_id:02x}.0"
-        )
     return identity
 
 

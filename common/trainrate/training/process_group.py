@@ -10,6 +10,7 @@ import torch.distributed as dist
 from trainrate.errors import Unsupported
 from trainrate.hardware import nccl
 from trainrate.hardware.cpu import read_text
+from trainrate.timing.windows import join_ranks
 from trainrate.training.job import Job
 from trainrate.v1.result_pb2 import Result, Window
 
@@ -44,15 +45,18 @@ class ProcessGroup:
         self._world_size = job.world_size
 
     def merge(self, window: Window) -> Window:
-        """Items are summed, and the slowest rank's time counts."""
         ranks = self._gather([window.items, window.seconds, window.data_wait, window.warmup])
-        items, seconds, data_wait, warmup = zip(*ranks, strict=True)
-        return Window(
-            items=sum(items),
-            seconds=max(seconds),
-            steps=window.steps,
-            data_wait=max(data_wait),
-            warmup=any(warmup),
+        return join_ranks(
+            [
+                Window(
+                    items=items,
+                    seconds=seconds,
+                    steps=window.steps,
+                    data_wait=wait,
+                    warmup=bool(up),
+                )
+                for items, seconds, wait, up in ranks
+            ]
         )
 
     def record_transports(self, result: Result, warn: Callable[[str], None]) -> None:
