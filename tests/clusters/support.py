@@ -108,11 +108,13 @@ class Login:
 
         wait_until(is_training)
 
-    def processes(self):
+    def processes(self, wanted=lambda process: True):
+        """Any may end meanwhile, so `wanted` is asked here."""
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get(MARK) == self.mark and is_alive(process):
+                is_ours = process.environ().get(MARK) == self.mark and is_alive(process)
+                if is_ours and wanted(process):
                     found.append(process)
         return found
 

@@ -140,7 +140,9 @@ def test_a_dry_run_shows_jobs_whose_time_fits_the_plan_and_submits_none(slurm, l
     before = slurm.jobs("--states=all")
     slurm("scontrol", "update", "NodeName=node-3", "State=DRAIN", "Reason=new fans")
     plan = login.run("accept", *ALL, "--dry-run", "--burn-in=8h", "--qos=high")
-    assert {r["device"] for r in plan["results"]} == {"cuda:0", "cuda:1", "cuda:0,cuda:1"}
+    *within_nodes, fabric = plan["results"]
+    assert {r["device"] for r in within_nodes} == {"cuda:0", "cuda:1", "cuda:0,cuda:1"}
+    assert (fabric["workload"], fabric["node"]) == ("fabric", ",".join(NODES))
     assert any("node-3 is drained" in notice for notice in plan["notices"])
     for node, command in zip(NODES[:2], map(shlex.split, plan["submissions"]), strict=True):
         assert {"sbatch", f"--nodelist={node}", "--gres=gpu:2", "--qos=high"} <= set(command)
@@ -241,7 +243,7 @@ def test_running_and_pending_jobs_end_with_the_client(slurm, login, number):
     client = login.start("run", *ENDLESSLY, "--slurm", "--nodes=node-[1-2]", "--out=out")
     login.await_training(client, 1)
     assert slurm.jobs("--states=pending")
-    (server,) = (p for p in login.processes() if "--attached" in p.cmdline())
+    (server,) = login.processes(lambda p: "--attached" in p.cmdline())
     (port,) = (c.laddr for c in server.net_connections() if c.status == psutil.CONN_LISTEN)
     with (
         grpc.insecure_channel(f"127.0.0.1:{port.port}", [("grpc.enable_http_proxy", 0)]) as channel,

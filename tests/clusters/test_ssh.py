@@ -191,14 +191,14 @@ def test_a_host_that_is_cut_off_fails_and_cleans_up_and_a_killed_server_blames_n
     login.await_training(client, 3)
 
     def on_host(address):
-        return [p for p in login.processes() if address in p.environ().get("SSH_CONNECTION", "")]
+        return lambda process: address in process.environ().get("SSH_CONNECTION", "")
 
-    (server,) = (process for process in on_host("10.1.0.3") if "--attached" in process.cmdline())
+    (server,) = login.processes(lambda p: on_host("10.1.0.3")(p) and "--attached" in p.cmdline())
     server.kill()
     hosts("cut", 4, 1)
     try:
         wait_until(lambda: len(failures(login.saved())) == 2)
-        wait_until(lambda: not on_host("10.1.0.4"))
+        wait_until(lambda: not login.processes(on_host("10.1.0.4")))
     finally:
         hosts("mend")
     os.killpg(client.pid, signal.SIGINT)
@@ -211,7 +211,7 @@ def test_a_host_that_is_cut_off_fails_and_cleans_up_and_a_killed_server_blames_n
 def test_no_host_is_blamed_when_the_jump_host_goes_away(login):
     client = login.start("run", *ENDLESSLY, *on("gpu-[1-2]"))
     login.await_training(client, 2)
-    for jump in [process for process in login.processes() if process.cmdline()[-1:] == ["jump"]]:
+    for jump in login.processes(lambda process: process.cmdline()[-1:] == ["jump"]):
         jump.kill()
     run = login.finish(client, 1)
     assert all("No other host answers" in each["message"] for each in failures(run).values())
