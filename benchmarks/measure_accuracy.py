@@ -18,7 +18,7 @@ _TORCHRUN = (sys.executable, "-m", "torch.distributed.run", "--standalone", "--n
 #: What comes before the script, by style.
 LAUNCHERS = {
     **dict.fromkeys(("plain", "accumulation", "two_optimizers"), (sys.executable,)),
-    **dict.fromkeys(("trainer", "lightning"), (sys.executable,)),
+    **dict.fromkeys(("compiled", "trainer", "lightning"), (sys.executable,)),
     "accelerate": (sys.executable, "-m", "accelerate.commands.launch", "--cpu"),
     "torchrun": _TORCHRUN,
     "no_loader": (sys.executable,),
@@ -63,7 +63,8 @@ def trial(style: str, folder: Path, *options: str) -> Trial:
     return Trial(result, ended.stdout, samples, seconds, [len(log) for log in logs])
 
 
-def main() -> None:
+def main() -> int:
+    errors = []
     print(f"{'style':16}{'reported':>10}{'true':>10}{'error':>9}{'samples':>9}{'true':>9}")
     for style in sys.argv[1:] or LAUNCHERS:
         with tempfile.TemporaryDirectory() as folder:
@@ -71,7 +72,9 @@ def main() -> None:
         counted = sum(window.items for window in found.result.windows if not window.warmup)
         rates = f"{found.result.rate.value:10,.1f}{found.samples / found.seconds:10,.1f}"
         print(f"{style:16}{rates}{found.error:+9.3%}{counted:9,.0f}{found.samples:9,}", flush=True)
+        errors.append(abs(found.error))
+    return int(max(errors) >= 0.01)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

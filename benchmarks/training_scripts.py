@@ -107,6 +107,24 @@ def two_optimizers() -> None:
             for_generator.step()
 
 
+def compiled() -> None:
+    """The whole step, so that torch.compile meets the backward pass and the optimizer."""
+    layer = nn.Linear(FEATURES, 1)
+    optimizer = torch.optim.AdamW(layer.parameters())
+
+    @torch.compile(backend="aot_eager")
+    def step(inputs: torch.Tensor, labels: torch.Tensor) -> None:
+        optimizer.zero_grad()
+        nn.functional.mse_loss(layer(inputs), labels).backward()  # type: ignore[no-untyped-call]
+        optimizer.step()
+
+    for inputs, labels in epochs(DataLoader(dataset(), BATCH_SIZE, drop_last=True)):
+        LOG.samples += len(inputs)
+        time.sleep(SECONDS)
+        step(inputs, labels)
+        LOG.end_step()
+
+
 def trainer() -> None:
     from transformers import Trainer, TrainerCallback, TrainingArguments
 

@@ -133,7 +133,7 @@ def test_a_bad_command_line_is_refused_before_anything_is_made(tmp_path, words, 
 
 
 @pytest.mark.e2e
-@pytest.mark.parametrize("style", ["trainer", "lightning", "accelerate", "torchrun"])
+@pytest.mark.parametrize("style", ["compiled", "trainer", "lightning", "accelerate", "torchrun"])
 def test_the_rate_agrees_with_the_scripts_own_log(tmp_path, style):
     found = trial(style, tmp_path, "--duration", "1.5", "--warmup", "0")
     result = found.result

@@ -2,11 +2,25 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections import deque
 from dataclasses import dataclass, field
 
 from .channel import Report
+
+
+class Thread:
+    #: A dataset may itself read a DataLoader, whose batches are not the script's.
+    is_fetching = False
+
+
+class _Threads(threading.local):
+    def __init__(self) -> None:
+        self.current = Thread()
+
+
+threads = _Threads()
 
 
 @dataclass(eq=False)
@@ -44,7 +58,7 @@ class Fetch:
     #: 0 without a batch, and None if its size is not known.
     samples: int | None
     by_shape: bool
-    thread: int
+    thread: Thread
     with_grad: bool
     in_eval_mode: bool
 
@@ -59,7 +73,7 @@ class Batches:
         self._steps = self._backwards_at_step = 0
         self._last_trained: Epoch | None = None
 
-    def end_step(self, report: Report, thread: int) -> bool:
+    def end_step(self, report: Report, thread: Thread) -> bool:
         """Adds the step's samples and waits to the report. Tells whether it had a batch."""
         self._steps += 1
         fetches, usual = [], self._last_trained
@@ -75,7 +89,7 @@ class Batches:
         self._backwards_at_step = self.backwards
         return had_batch
 
-    def _sort_out(self, mixed: list[Fetch], report: Report, thread: int) -> bool:
+    def _sort_out(self, mixed: list[Fetch], report: Report, thread: Thread) -> bool:
         by_epoch: dict[Epoch, list[Fetch]] = {}
         for fetch in mixed:
             by_epoch.setdefault(fetch.epoch, []).append(fetch)
@@ -111,12 +125,12 @@ class Batches:
             return None
         return without_grad + in_eval_mode + ended_untrained
 
-    def _count(self, epoch: Epoch, fetches: list[Fetch], report: Report, thread: int) -> bool:
+    def _count(self, epoch: Epoch, fetches: list[Fetch], report: Report, thread: Thread) -> bool:
         loader, given = epoch.loader, []
         for fetch in fetches:
             # A script may also evaluate on its training iterator.
             if fetch.with_grad or not loader.fed_with_grad:
-                if fetch.thread == thread:
+                if fetch.thread is thread:
                     report.data_wait += fetch.seconds
                 if fetch.samples != 0:
                     given.append(fetch)

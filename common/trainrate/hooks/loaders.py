@@ -6,14 +6,13 @@ import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import wraps
-from threading import get_ident, local
 from time import monotonic
 from typing import Any
 
 import torch
 from torch.utils.data import dataloader
 
-from .batches import Epoch, Fetch, Loader
+from .batches import Epoch, Fetch, Loader, Thread, threads
 from .sizes import size_by_shape
 from .steps import Steps
 
@@ -34,11 +33,6 @@ class _CountingCollate:
         return len(samples), self._collate(samples)
 
 
-class _Thread(local):
-    #: A dataset may itself read a DataLoader, whose batches are not the script's.
-    is_fetching = False
-
-
 def watch_loaders(steps: Steps) -> None:
     base: Any = dataloader._BaseDataLoaderIter
     init, reset, next_index, next_batch = (
@@ -49,7 +43,6 @@ def watch_loaders(steps: Steps) -> None:
     )
     make_iterator = dataloader.DataLoader.__iter__
     loaders: dict[int, Loader] = {}  # by id, as a subclass need not be hashable
-    thread = _Thread()
 
     def begin_epoch(iterator: Any, loader: Any) -> None:
         if not (known := loaders.get(id(loader))):
@@ -57,12 +50,14 @@ def watch_loaders(steps: Steps) -> None:
             weakref.finalize(loader, loaders.pop, id(loader))
         iterator._trainrate_epoch = Epoch(known, weakref.ref(iterator), steps.batches.backwards)
 
-    def record(epoch: Epoch, began: float, samples: int | None, by_shape: bool = False) -> None:
+    def record(
+        epoch: Epoch, thread: Thread, began: float, samples: int | None, by_shape: bool = False
+    ) -> None:
         batches = steps.batches
-        epoch.has_trained |= batches.backwards > epoch.backwards
-        seconds, ident, with_grad = monotonic() - began, get_ident(), torch.is_grad_enabled()
+        epoch.has_trained = batches.backwards > epoch.backwards
+        seconds, with_grad = monotonic() - began, torch.is_grad_enabled()
         steps.add_fetch(
-            Fetch(epoch, began, seconds, samples, by_shape, ident, with_grad, batches.in_eval_mode)
+            Fetch(epoch, began, seconds, samples, by_shape, thread, with_grad, batches.in_eval_mode)
         )
 
     @wraps(init)
@@ -88,31 +83,32 @@ def watch_loaders(steps: Steps) -> None:
 
     @wraps(make_iterator)
     def __iter__(self: Any) -> Any:
-        began = monotonic()
+        began, thread = monotonic(), threads.current
         with steps.profiler.fetching() if steps.profiler else nullcontext():
             iterator = make_iterator(self)
         if not thread.is_fetching and (epoch := getattr(iterator, "_trainrate_epoch", None)):
-            record(epoch, began, 0)
+            record(epoch, thread, began, 0)
         return iterator
 
     @wraps(next_batch)
     def __next__(self: Any) -> Any:
-        began, is_nested, thread.is_fetching = monotonic(), thread.is_fetching, True
+        began, thread = monotonic(), threads.current
+        is_nested, thread.is_fetching = thread.is_fetching, True
         try:
             batch = next_batch(self)
         except StopIteration:
             if not is_nested:
                 self._trainrate_epoch.is_exhausted = True
-                record(self._trainrate_epoch, began, 0)
+                record(self._trainrate_epoch, thread, began, 0)
             raise
         finally:
             thread.is_fetching = is_nested
         epoch = self._trainrate_epoch
         samples = epoch.drawn.popleft() if epoch.drawn else 0
-        if isinstance(self._collate_fn, _CountingCollate):
+        if type(self._collate_fn) is _CountingCollate:
             samples, batch = batch
         if not is_nested:
-            record(epoch, began, samples or size_by_shape(batch), not samples)
+            record(epoch, thread, began, samples or size_by_shape(batch), not samples)
         return batch
 
     base.__init__, base._reset, base._next_index = __init__, _reset, _next_index

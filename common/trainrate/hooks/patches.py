@@ -33,22 +33,22 @@ def install() -> Steps:
     return steps
 
 
-def _eager(steps: Steps, function: Callable[..., Any]) -> Callable[..., Any]:
+def _eager(steps: Steps, function: Callable[[Any], None]) -> Callable[..., None]:
     """torch.compile must not trace it. That guard costs time, so it waits for a compilation."""
-    guarded = _disable_dynamo(function)  # unlike torch.compiler.disable, it imports lazily
+    # Unlike torch.compiler.disable, it imports lazily. It takes no bound method.
+    guarded = _disable_dynamo(lambda subject: function(subject))
 
-    @wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or steps.has_compiled:
-            return guarded(*args, **kwargs)
-        return function(*args, **kwargs)
+    def hook(subject: Any, args: Any = None, kwargs: Any = None) -> None:
+        if steps.has_compiled or is_dynamo_compiling():
+            guarded(subject)
+        else:
+            function(subject)
 
-    return call
+    return hook
 
 
 def _watch_optimizers(steps: Steps) -> None:
-    enter = _eager(steps, lambda *_: steps.enter_optimizer())
-    leave = _eager(steps, lambda optimizer, *_: steps.leave_optimizer(optimizer))
+    enter, leave = _eager(steps, steps.enter_optimizer), _eager(steps, steps.leave_optimizer)
     register_optimizer_step_pre_hook(enter)
     register_optimizer_step_post_hook(leave)
 
@@ -58,7 +58,7 @@ def _watch_optimizers(steps: Steps) -> None:
     @wraps(scaler_step)
     def step(self: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         """A step that the scaler skips has still done its forward and backward passes."""
-        enter()
+        enter(optimizer)
         result = scaler_step(self, optimizer, *args, **kwargs)
         leave(optimizer)
         return result
@@ -80,10 +80,11 @@ def _watch_optimizers(steps: Steps) -> None:
 def _watch_training(steps: Steps) -> None:
     """Backward passes and eval mode tell training from validation."""
     run_backward, set_mode = torch.autograd.backward, torch.nn.Module.train
+    add_backward = _eager(steps, steps.add_backward)
 
     @wraps(run_backward)
     def backward(*args: Any, **kwargs: Any) -> None:
-        steps.add_backward()
+        add_backward(None)
         run_backward(*args, **kwargs)
 
     @wraps(set_mode)
@@ -91,7 +92,7 @@ def _watch_training(steps: Steps) -> None:
         steps.batches.in_eval_mode = not mode
         return set_mode(self, mode)
 
-    torch.autograd.backward = _eager(steps, backward)
+    torch.autograd.backward = backward
     torch.nn.Module.train = train  # type: ignore[method-assign]
 
 

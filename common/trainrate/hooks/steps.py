@@ -5,13 +5,14 @@ from __future__ import annotations
 import ctypes
 import threading
 import weakref
+from collections.abc import Callable
 from time import monotonic
 from typing import Any, NoReturn
 
 import torch
 
 from . import FOLDER, facts
-from .batches import Batches, Fetch
+from .batches import Batches, Fetch, threads
 from .channel import MOST_STEPS_WITHOUT_BATCH, Answer, Channel, Profiled, Report, Stopping
 
 _SYNCHRONIZED = ("cuda", "xpu", "mps")
@@ -35,8 +36,10 @@ class Steps:
         self._report = Report(opened=0.0)
         #: None while the answer to the last report has not been read.
         self._answer: Answer | None = Answer("measure", steps=1)
-        self._depth = self._thread = 0
-        self._round: list[weakref.ref[Any]] = []
+        self._depth, self._thread = 0, threads.current
+        #: The optimizer that began this round, and those that have stepped since.
+        self._leader: Callable[[], object] = lambda: None
+        self._followers: tuple[weakref.ref[Any], ...] = ()
         self._devices: list[torch.device] = []
         self._steps_without_batch: int | None = None
         self._compile_began = 0.0
@@ -44,28 +47,31 @@ class Steps:
     def add_fetch(self, fetch: Fetch) -> None:
         self._report.opened = self._report.opened or fetch.began
         self.batches.fetches.append(fetch)
-        if fetch.samples != 0 and self._depth and fetch.thread == self._thread:
+        if self._depth and fetch.samples != 0 and fetch.thread is self._thread:
             self._depth = 0  # the script has caught an exception from a step
 
-    def add_backward(self) -> None:
+    def add_backward(self, _: object) -> None:
         self._report.opened = self._report.opened or monotonic()
         self.batches.backwards += 1
 
-    def enter_optimizer(self) -> None:
+    def enter_optimizer(self, _: object) -> None:
         self._report.opened = self._report.opened or monotonic()
-        self._thread = threading.get_ident()
+        self._thread = threads.current
         self._depth += 1
 
     def leave_optimizer(self, optimizer: Any) -> None:
         """Of several optimizers, the one that steps again first begins the next round."""
-        self._depth = max(0, self._depth - 1)
-        if self._depth:  # it is wrapped in another
+        if self._depth > 1:  # it is wrapped in another
+            self._depth -= 1
             return
-        key = weakref.ref(optimizer)
-        if self._round and self._round[0]() is not None and key not in self._round:
-            self._round.append(key)
+        self._depth = 0
+        if self._leader() is optimizer:
+            self._followers = ()
+        elif self._leader() is None or weakref.ref(optimizer) in self._followers:
+            self._leader, self._followers = weakref.ref(optimizer), ()
+        else:
+            self._followers += (weakref.ref(optimizer),)
             return
-        self._round = [key]
         self._end_step(optimizer)
 
     def begin_compile(self, *_: object) -> None:
@@ -109,7 +115,7 @@ class Steps:
 
     def _count_step(self) -> None:
         report = self._report
-        if self.batches.end_step(report, threading.get_ident()):
+        if self.batches.end_step(report, self._thread):
             self._steps_without_batch = 0
         elif self._steps_without_batch is None:
             report.uncounted = "no_loader"
