@@ -115,7 +115,7 @@ def compiled() -> None:
     @torch.compile(backend="aot_eager")
     def step(inputs: torch.Tensor, labels: torch.Tensor) -> None:
         optimizer.zero_grad()
-        nn.functional.mse_loss(layer(inputs), labels).backward()  # type: ignore[no-untyped-call]
+        nn.functional.mse_loss(layer(inputs), labels).backward()
         optimizer.step()
 
     for inputs, labels in epochs(DataLoader(dataset(), BATCH_SIZE, drop_last=True)):
