@@ -49,16 +49,18 @@ def test_options_that_cannot_work_are_refused(tmp_path, flags, words):
 
 
 @pytest.mark.parametrize(
-    ("gres", "gpus"),
+    ("gres", "gpus", "gpu_type"),
     [
-        ("(null)", 0),
-        ("gpu:8(S:0-1)", 8),
-        ("gpu:a100:4(S:0,2),gpu:3g.40gb:2,shard:a100:32", 6),
-        ("mps:400,gpu:4090:2", 2),
+        ("(null)", 0, ""),
+        ("gpu:8(S:0-1)", 8, ""),
+        ("gpu:h100:4(S:0),gpu:h100:4(S:1)", 8, "h100"),
+        ("gpu:a100:4(S:0,2),gpu:3g.40gb:2,shard:a100:32", 6, ""),
+        ("mps:400,gpu:4090:2", 2, "4090"),
     ],
 )
-def test_the_gpus_that_slurm_lists_are_counted(gres, gpus):
-    assert parse_nodes(f"a|all*|up|infinite|idle|a|{gres}|none\n")["a"].gpus == gpus
+def test_the_gpus_that_slurm_lists_are_counted(gres, gpus, gpu_type):
+    node = parse_nodes(f"a|all*|up|infinite|idle|a|{gres}|none\n")["a"]
+    assert (node.gpus, node.gpu_type) == (gpus, gpu_type)
 
 
 def test_a_node_outside_the_default_partition_gets_one_of_its_own():

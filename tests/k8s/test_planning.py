@@ -9,11 +9,14 @@ from lightkube.resources.core_v1 import Node
 from tests.k8s.rendering import part, render, settings_of
 from trainrate.analysis.nodes import judge_nodes
 from trainrate.errors import UsageError
+from trainrate.v1.coordinator_pb2 import CoordinatorServiceRunRequest
 from trainrate.v1.request_pb2 import Suite, SuiteEntry
 from trainrate.v1.result_pb2 import Run
 from trainrate_services.coordinator.launchers import Unreachable
 from trainrate_services.coordinator.launchers.kubernetes.launcher import KubernetesLauncher
 from trainrate_services.coordinator.plan import plan_run
+from trainrate_services.coordinator.runs import Runs
+from trainrate_services.coordinator.store import Store
 
 GPU, MIG = "nvidia.com/gpu", "nvidia.com/mig-1g.10gb"
 NEW = {"key": "new", "value": "yes", "effect": "NoSchedule"}
@@ -118,6 +121,22 @@ def test_a_node_that_has_lost_gpus_is_selected_and_fails(settings, it, words, de
 def test_a_healthy_node_is_measured_whole(settings, it, count):
     results = planned(launcher_for(settings, dra=["it"], it=it, peer=node()))
     assert [result.device for result in results] == [f"cuda:{index}" for index in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("labels", "model", "has_fp8"),
+    [
+        ({f"{GPU}.product": "NVIDIA-H200"}, "qwen3_30b_a3b", True),
+        ({"cloud.google.com/gke-accelerator": "nvidia-tesla-a100"}, "olmoe_1b_7b", False),
+        ({}, "granite_1b_a400m", False),
+    ],
+)
+def test_the_llm_suite_is_sized_by_the_nodes_labels(settings, labels, model, has_fp8):
+    launcher = launcher_for(settings, it=node(labels=labels))
+    request = CoordinatorServiceRunRequest(suite="llm")
+    run, _ = asyncio.run(Runs(launcher, Store(None)).plan(request))
+    models = {result.name: dict(result.params).get("model") for result in run.results}
+    assert models["fsdp_moe"] == model and ("dense_fp8" in models) == has_fp8
 
 
 def test_a_peers_replicas_are_no_gpus(settings):

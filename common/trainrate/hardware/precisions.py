@@ -16,7 +16,7 @@ FP8_DEVICES = "NVIDIA's Ada (L4, L40S), Hopper or later, or AMD's MI300 or later
 
 
 def has_precision(device: "Device", precision: str) -> bool | None:
-    """None for a GPU that is known only by its name, as with Slurm and Kubernetes."""
+    """None for a GPU whose model is not known, as may be with Slurm and Kubernetes."""
     if not device.name.startswith("cuda"):
         return precision != "fp8"
     if not device.architecture:

@@ -58,9 +58,14 @@ def identify(torch: Any, device: Any) -> dict[str, Any]:
     return found
 
 
+def peak_resident_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
 def peak_memory(torch: Any, devices: Sequence[Any]) -> dict[str, float]:
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak: dict[str, float] = {"host_bytes": resident * (1 if sys.platform == "darwin" else 1024)}
+    """A script's torch may be too old for `torch.accelerator`."""
+    peak: dict[str, float] = {"host_bytes": peak_resident_bytes()}
     counted = [device for device in devices if device.type in ("cuda", "xpu")]
     if counted:
         peak["device_bytes"] = max(getattr(torch, d.type).max_memory_allocated(d) for d in counted)

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import resource
 import sys
 from importlib.metadata import version
 
@@ -49,10 +48,9 @@ def reset_peak_memory(devices: list[torch.device]) -> None:
 
 
 def peak_memory(devices: list[torch.device]) -> PeakMemory:
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     indices = [device.index for device in devices if device.index is not None]
     return PeakMemory(
-        host_bytes=resident * (1 if sys.platform == "darwin" else 1024),
+        host_bytes=facts.peak_resident_bytes(),
         device_bytes=max(map(torch.accelerator.max_memory_allocated, indices), default=None),
     )
 

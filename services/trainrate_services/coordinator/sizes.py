@@ -11,7 +11,7 @@ from trainrate.results.runs import struct_values
 from trainrate.v1.request_pb2 import SuiteEntry
 from trainrate.v1.result_pb2 import Device
 
-_UNKNOWN = "the GPUs are not known before the job starts"
+_UNKNOWN = "neither a Gres type nor a product label names a known model of GPU"
 
 
 @dataclass(frozen=True)

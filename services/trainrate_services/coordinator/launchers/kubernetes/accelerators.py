@@ -42,6 +42,10 @@ class Accelerators:
     def healthy(self, name: str) -> int:
         return _amount(self.nodes[name], "allocatable", self.resource)
 
+    def product(self, name: str) -> str:
+        labels = labels_of(self.nodes[name])
+        return labels.get(f"{self.resource}.product") or labels.get(f"{_GKE}accelerator", "")
+
     def require_all(self, name: str, planned: int = 0) -> None:
         """Raises unless a pod can take all that the node should have, and the `planned` number."""
         if setting := self._setting_in_the_way(name):

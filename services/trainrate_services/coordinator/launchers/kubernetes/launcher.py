@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from trainrate.errors import JobError
+from trainrate.hardware.advertised import advertised_gpus
 from trainrate.hardware.devices import DeviceProbe, only_cpus, parse_devices
 from trainrate.rpc.transport import tls_problem
 from trainrate.spec.workload import Workload
@@ -81,8 +82,8 @@ class KubernetesLauncher(Launcher):
             wanted = request.list_devices or not only_cpus(parse_devices(request.check.devices))
             self._require_usable(node, with_accelerators=wanted)
             if wanted and kind != "cpu":
-                count = self._accelerators.healthy(node)
-                devices = [Device(name=f"{kind}:{index}") for index in range(count)]
+                count, product = self._accelerators.healthy(node), self._accelerators.product(node)
+                devices = advertised_gpus(kind, count, product)
         planner = Planner(
             workload=self._folders.get(workload) or _builtin(workload),
             node=node,

@@ -40,6 +40,8 @@ class Node:
     address: str
     gpus: int
     partitions: list[Partition]
+    #: Their Gres type, if all have the same.
+    gpu_type: str = ""
 
 
 @dataclass(frozen=True)
@@ -104,8 +106,10 @@ def parse_nodes(listing: str) -> dict[str, Node]:
     for line in listing.splitlines():
         with suppress(ValueError):  # a reason may have further lines
             name, partition, up, longest, state, address, gres, reason = line.split("|", 7)
-            counts = re.findall(r"(?:^|,)gpu:(?:[^,(]*:)?(\d+)(?=[,(]|$)", gres)
-            node = Node(state, reason.strip(), address, sum(map(int, counts)), [])
+            found = re.findall(r"(?:^|,)gpu:(?:([^,(]*):)?(\d+)(?=[,(]|$)", gres)
+            gpus, types = sum(int(count) for _, count in found), {each for each, _ in found}
+            gpu_type = types.pop() if len(types) == 1 else ""
+            node = Node(state, reason.strip(), address, gpus, [], gpu_type)
             nodes.setdefault(name, node).partitions.append(
                 Partition(partition.rstrip("*"), "*" in partition, up == "up", seconds_of(longest))
             )

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from trainrate.errors import JobError, UsageError, unknown_name
+from trainrate.hardware.advertised import advertised_gpus
 from trainrate.hardware.devices import kind_of, only_cpus, parse_devices
 from trainrate.results.place import DeviceId
 from trainrate.results.runs import ENDED
@@ -104,7 +105,7 @@ class SlurmLauncher(AttachedLauncher):
         self, workload: str, node: str, request: DescribeRequest
     ) -> DescribeResponse:
         kind = "xpu" if self._devices and kind_of(self._devices[0]) == "xpu" else "cuda"
-        gpus = [Device(name=f"{kind}:{index}") for index in range(self._nodes[node].gpus)]
+        gpus = advertised_gpus(kind, self._nodes[node].gpus, self._nodes[node].gpu_type)
         if request.list_devices and self._devices and not gpus:
             raise Unreachable(
                 f"Slurm lists no GPU on {node}. Set Gres in slurm.conf, or use --ssh.",
