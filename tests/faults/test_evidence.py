@@ -37,7 +37,12 @@ from trainrate_services.worker.planners import Planners
 
 QUICKLY = ["--device=cpu", "--warmup=0", "--sample-duration=0.01"]
 # Makes its input its controlling terminal, as a login does, and runs the rest of its arguments.
-LOGIN = "import os, sys; os.login_tty(0); os.execvp(sys.argv[1], sys.argv[1:])"
+LOGIN = """
+import os, signal, sys
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests themselves may run under nohup
+os.login_tty(0)
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
 
 
 @contextmanager
