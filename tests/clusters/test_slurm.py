@@ -140,9 +140,10 @@ def test_a_dry_run_shows_jobs_whose_time_fits_the_plan_and_submits_none(slurm, l
     before = slurm.jobs("--states=all")
     slurm("scontrol", "update", "NodeName=node-3", "State=DRAIN", "Reason=new fans")
     plan = login.run("accept", *ALL, "--dry-run", "--burn-in=8h", "--qos=high")
-    *within_nodes, fabric = plan["results"]
+    (fabric,) = (result for result in plan["results"] if result["workload"] == "fabric")
+    within_nodes = (result for result in plan["results"] if result is not fabric)
     assert {r["device"] for r in within_nodes} == {"cuda:0", "cuda:1", "cuda:0,cuda:1"}
-    assert (fabric["workload"], fabric["node"]) == ("fabric", ",".join(NODES))
+    assert fabric["node"] == ",".join(NODES)
     assert any("node-3 is drained" in notice for notice in plan["notices"])
     for node, command in zip(NODES[:2], map(shlex.split, plan["submissions"]), strict=True):
         assert {"sbatch", f"--nodelist={node}", "--gres=gpu:2", "--qos=high"} <= set(command)
