@@ -56,6 +56,13 @@ def test_accept_tests_the_fabric_with_the_clients_topology(coordinator, tmp_path
     assert result["transports"] == ["gloo"] and not result["params"]["topology"]
 
 
+def test_a_dry_run_says_when_it_ends(coordinator):
+    done = trainrate(
+        "run", "fabric", f"--target={coordinator.address}", "--dry-run", "--device=cpu"
+    )
+    assert "once every part is judged" in done.stdout
+
+
 def test_accept_leaves_it_out_for_one_node_or_on_request(coordinator):
     def planned(*flags):
         words = ("accept", "calibrate", f"--target={coordinator.address}", "--dry-run", "--json")

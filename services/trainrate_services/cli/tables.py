@@ -196,7 +196,7 @@ def print_plan(plan: Run) -> None:
     queued = [result for result in plan.results if result.state == State.STATE_QUEUED]
     if not (longest := busiest_node(queued, lambda options: options.timeout)):
         return
-    timed = [result for result in queued if result.placement != "pairs"]
+    timed = [result for result in queued if not is_fabric(result)]
     measuring = busiest_node(timed, longest_measuring)
     # A set duration grows by any warm-up that is found in its samples.
     bound = "about" if any(result.options.duration for result in plan.results) else "at most"
@@ -213,6 +213,8 @@ def _ending(result: Result) -> str:
         return "kept from before"
     if result.HasField("failure"):
         return f"{result.failure.cause}: {result.failure.message}"
+    if is_fabric(result):
+        return "once every part is judged"
     options = result.options
     if options.max_duration:
         span = f"{options.min_duration:g} to {options.max_duration:g} s"

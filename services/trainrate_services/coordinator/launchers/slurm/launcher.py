@@ -13,6 +13,7 @@ from contextlib import suppress
 from trainrate.errors import JobError, UsageError, unknown_name
 from trainrate.hardware.advertised import advertised_gpus
 from trainrate.hardware.devices import kind_of, only_cpus, parse_devices
+from trainrate.results.fabric import is_fabric
 from trainrate.results.place import DeviceId
 from trainrate.results.runs import ENDED
 from trainrate.timing.doubts import in_words
@@ -202,7 +203,7 @@ class SlurmLauncher(AttachedLauncher):
 
     def _unfinished(self, *, with_pairs: bool = True) -> list[str]:
         results = (result for result in self._run.results if result.state not in ENDED)
-        results = (result for result in results if with_pairs or result.placement != "pairs")
+        results = (result for result in results if with_pairs or not is_fabric(result))
         return list(dict.fromkeys(node for result in results for node in result.place.nodes))
 
     def _problem(self, name: str) -> JobError | None:

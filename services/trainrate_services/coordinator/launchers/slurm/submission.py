@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 
 from trainrate.errors import UsageError
+from trainrate.results.fabric import is_fabric
 from trainrate.v1.result_pb2 import Result, Run, State
 from trainrate_services.coordinator.durations import busiest_node, longest_measuring
 from trainrate_services.coordinator.launchers.slurm.cluster import Node, Partition
@@ -50,7 +51,7 @@ def needed_seconds(run: Run) -> int:
 
     queued = [result for result in run.results if result.state == State.STATE_QUEUED]
     # The fabric test retests its own suspects.
-    retested = [r for r in run.results if not r.retest and r.placement != "pairs"]
+    retested = [r for r in run.results if not r.retest and not is_fabric(r)]
     return seconds(queued) + run.suite.retests * seconds(retested)
 
 
