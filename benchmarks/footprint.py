@@ -63,7 +63,10 @@ def idle_megabytes(service: str, state: str) -> float:
         for workload in worker.Describe(DescribeRequest()).workloads:
             request = WorkloadServiceRunRequest(workload=workload)
             request.options.duration, request.options.sample_duration = 1, 0.01
-            if worker.Describe(DescribeRequest(workload=workload)).workload.placement == "together":
+            placement = worker.Describe(DescribeRequest(workload=workload)).workload.placement
+            if placement == "pairs":  # it needs a coordinator, and another node
+                continue
+            if placement in ("together", "per_node"):
                 request.MergeFrom(
                     WorkloadServiceRunRequest(devices=["cpu:0", "cpu:1"], team=Team())
                 )
