@@ -4,7 +4,7 @@
 
 A bare and a measured process run the same script by turns on one core, and time themselves. Its
 step has a DataLoader, a small model and an optimizer, and spins for the rest of 5 ms. The hooks'
-cost lies outside the spinning. Two processes differ by their memory's layout alone, so the interval
+cost lies outside the spinning. Even two bare processes may differ in speed, so the interval
 is over fresh pairs of them.
 
 Wall time is the figure, and needs a quiet machine. CPU time holds on a busy one too, but is the

@@ -29,12 +29,13 @@ _PART_OF_A_GPU = re.compile(r"mig|\d+[gcq]")
 
 def advertised_gpus(kind: str, count: int, label: str) -> list[Device]:
     """`label` is a Gres type or a product label, such as `h100` or `NVIDIA-A100-SXM4-80GB`."""
-    words, known = set(re.findall(r"[a-z0-9]+", label.lower())), Device()
+    names = [f"{kind}:{index}" for index in range(count)]
+    words = set(re.findall(r"[a-z0-9]+", label.lower()))
     family = next((name for name in _FAMILIES if set(name.split()) <= words), None)
-    if family and not any(map(_PART_OF_A_GPU.fullmatch, words)):
-        architecture, gibibytes = _FAMILIES[family]
-        known = Device(model=label, architecture=architecture, memory_bytes=gibibytes * 2**30)
-    gpus = [Device(name=f"{kind}:{index}") for index in range(count)]
-    for gpu in gpus:
-        gpu.MergeFrom(known)
-    return gpus
+    if not family or any(map(_PART_OF_A_GPU.fullmatch, words)):
+        return [Device(name=name) for name in names]
+    architecture, gibibytes = _FAMILIES[family]
+    return [
+        Device(name=name, model=label, architecture=architecture, memory_bytes=gibibytes * 2**30)
+        for name in names
+    ]

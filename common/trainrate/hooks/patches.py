@@ -39,6 +39,7 @@ def _eager(steps: Steps, function: Callable[[Any], None]) -> Callable[..., None]
     guarded = _disable_dynamo(lambda subject: function(subject))
 
     def hook(subject: Any, args: Any = None, kwargs: Any = None) -> None:
+        """With an optimizer hook's parameters, as packing them into *args costs time."""
         if steps.has_compiled or is_dynamo_compiling():
             guarded(subject)
         else:
